@@ -15,7 +15,7 @@ from terminal import on_terminal
 
 import keyratio
 from keyratio.cli import command
-from keyratio.readers.options import ReadOptions
+from keyratio.reading.options import ReadOptions
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -16,8 +16,8 @@ import keyratio
 from keyratio.kernel import tagging
 from keyratio.kernel.tokens import Tokens
 from keyratio.labels import LabelIds
-from keyratio.readers.options import Reading
-from keyratio.readers.source import Source
+from keyratio.reading.options import Reading
+from keyratio.reading.source import Source
 from keyratio.settings import Settings
 
 TEXT = "café au lait\nnaïve au lait\n"

@@ -13,7 +13,7 @@ import keyratio
 from keyratio.budget import Budget
 from keyratio.kernel.rows import Rows
 from keyratio.querying import lookup
-from keyratio.readers.records import Table
+from keyratio.reading.records import Table
 
 
 def add(store, *documents, label="x"):

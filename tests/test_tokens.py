@@ -11,7 +11,7 @@ from keyratio.kernel import hashing, tagging
 from keyratio.kernel.splitting import count_lines, last_boundary
 from keyratio.kernel.tokens import MAX_TOKEN, Tokens
 from keyratio.labels import LabelIds
-from keyratio.readers.records import Document, Layout, split_document
+from keyratio.reading.records import Document, Layout, split_document
 from keyratio.settings import Settings
 
 TRICKY = (

@@ -30,9 +30,9 @@ __all__ = [
 if TYPE_CHECKING:
     from keyratio import estimators
     from keyratio.batch import Batch
-    from keyratio.building import build
-    from keyratio.comparing import compare
-    from keyratio.maintenance import check, compact, merge
+    from keyratio.jobs.building import build
+    from keyratio.jobs.comparing import compare
+    from keyratio.jobs.maintenance import check, compact, merge
     from keyratio.querying.ranking import Row
     from keyratio.querying.view import Counts
     from keyratio.store import Store, open
@@ -40,11 +40,11 @@ else:
     # Start-up is a large part of a short job, so each name loads its module when first used.
     _HOMES = {
         "Batch": "batch",
-        "build": "building",
-        "compare": "comparing",
+        "build": "jobs.building",
+        "compare": "jobs.comparing",
         "Row": "querying.ranking",
         "Counts": "querying.view",
-        **dict.fromkeys(["check", "compact", "merge"], "maintenance"),
+        **dict.fromkeys(["check", "compact", "merge"], "jobs.maintenance"),
         **dict.fromkeys(["Store", "open"], "store"),
     }
 

@@ -11,16 +11,16 @@ from typing import Any
 
 from keyratio.budget import Budget
 from keyratio.columns import Text, as_text, cells
-from keyratio.counting.intake import Intake
 from keyratio.errors import BadRecord, InputError, UsageError
 from keyratio.kernel import tagging
 from keyratio.labels import Labels, label_names
-from keyratio.readers.options import check_contexts
-from keyratio.readers.records import Document, split_document
-from keyratio.readers.tabulating import Tabulator
+from keyratio.reading.options import check_contexts
+from keyratio.reading.records import Document, split_document
+from keyratio.reading.tabulating import Tabulator
 from keyratio.storage.connection import Connection
 from keyratio.storage.draft import Draft
 from keyratio.storage.manifest import CHECKPOINTS
+from keyratio.writing.intake import Intake
 
 Checkpoint = int | float | str | bytes
 

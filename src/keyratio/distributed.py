@@ -15,25 +15,25 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, MB, Budget
-from keyratio.building import Built, nothing_labelled, sources_of
-from keyratio.counting.ingestion import Added, missing_label_field, plan_visits
-from keyratio.counting.intake import Intake, Work
-from keyratio.counting.resuming import Note, Visit
-from keyratio.counting.shards import Part, Relabelling, Shard, count_in_memory
 from keyratio.errors import Error, InputError, UsageError, import_extra
+from keyratio.jobs.building import Built, nothing_labelled, sources_of
 from keyratio.kernel.rows import TOTAL, Rows, hash_ranges, merge
 from keyratio.kernel.slabs import BUCKETS
 from keyratio.labels import Labels
-from keyratio.readers.options import ReadOptions
-from keyratio.readers.reader import HEAD_BYTES
-from keyratio.readers.source import Paths, sources_for
-from keyratio.readers.stream import Position
+from keyratio.reading.options import ReadOptions
+from keyratio.reading.reader import HEAD_BYTES
+from keyratio.reading.source import Paths, sources_for
+from keyratio.reading.stream import Position
 from keyratio.settings import Orders, Settings, parse_size
 from keyratio.storage.connection import StrPath, resolve
 from keyratio.storage.creation import new_store
 from keyratio.storage.draft import Draft, Step
 from keyratio.storage.manifest import FILES, TABLE
 from keyratio.store import Store
+from keyratio.writing.ingestion import Added, missing_label_field, plan_visits
+from keyratio.writing.intake import Intake, Work
+from keyratio.writing.resuming import Note, Visit
+from keyratio.writing.shards import Part, Relabelling, Shard, count_in_memory
 
 __all__ = ["add_files", "build"]
 

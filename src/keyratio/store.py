@@ -30,10 +30,10 @@ from keyratio.storage.snapshot import Snapshot
 # Start-up is most of a look-up's time, so what only some methods need is imported by them.
 if TYPE_CHECKING:
     from keyratio.batch import Batch, Checkpoint
-    from keyratio.counting.ingestion import Added, Progress
     from keyratio.querying.scoring import Evidence
-    from keyratio.readers.options import ReadOptions
-    from keyratio.readers.source import Paths
+    from keyratio.reading.options import ReadOptions
+    from keyratio.reading.source import Paths
+    from keyratio.writing.ingestion import Added, Progress
 
 
 def open(
@@ -183,8 +183,8 @@ class Store:
         `again` counts them from the start. `progress` gets the bytes done and the bytes in all. Setting
         `stop` ends the run at a commit.
         """
-        from keyratio.counting.ingestion import Ingestion
-        from keyratio.readers.source import sources_for
+        from keyratio.reading.source import sources_for
+        from keyratio.writing.ingestion import Ingestion
 
         sources = sources_for(paths, label, options)
         with self._writing():
@@ -316,7 +316,7 @@ class Store:
     ) -> Iterator[dict[str, Any]]:
         """Each record's fields with its `score`, `matches` and `ngrams`. Takes query and reading options."""
         from keyratio.querying import scoring
-        from keyratio.readers.source import sources_for
+        from keyratio.reading.source import sources_for
 
         ask = ask_of(label, take(options, AskOptions))
         unlabelled: Any = {"label_field": "", "contexts": "none"} | options

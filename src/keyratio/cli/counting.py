@@ -15,11 +15,11 @@ import click
 import keyratio
 from keyratio.cli import options
 from keyratio.cli.output import counted, on_terminal, progress_bar, say, show, size
-from keyratio.readers.options import ReadOptions
+from keyratio.reading.options import ReadOptions
 from keyratio.settings import take
 
 if TYPE_CHECKING:
-    from keyratio.counting.ingestion import Added
+    from keyratio.writing.ingestion import Added
 
 label_option = click.option(
     "--label", multiple=True, metavar="L", help="Count everything in the files under this label."
@@ -104,7 +104,7 @@ def add(
     add what a file has gained. --theta, --ngrams, --tokenizer, --lowercase and --max-ledger are saved with
     the store.
     """
-    from keyratio.readers.source import sources_for
+    from keyratio.reading.source import sources_for
 
     started, chosen = time.monotonic(), options.given(rest)
     reading = take(chosen, ReadOptions)

@@ -9,7 +9,7 @@ import click
 
 from keyratio import estimators
 from keyratio.kernel.splitting import TOKENIZERS
-from keyratio.readers.options import CONTEXTS, FORMATS
+from keyratio.reading.options import CONTEXTS, FORMATS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]

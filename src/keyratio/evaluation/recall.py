@@ -11,20 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keyratio import estimators
-from keyratio.building import sources_of
-from keyratio.counting.intake import Intake
-from keyratio.counting.shards import count_in_memory
 from keyratio.errors import InputError, UsageError
+from keyratio.jobs.building import sources_of
 from keyratio.kernel.merging import members
 from keyratio.kernel.rows import Keys
 from keyratio.labels import Label, label_name
 from keyratio.querying import ranking
 from keyratio.querying.ranking import Filter, Scored
 from keyratio.querying.view import Ask, Scores
-from keyratio.readers.options import ReadOptions
-from keyratio.readers.source import Paths, Source
-from keyratio.readers.stream import is_pipe
+from keyratio.reading.options import ReadOptions
+from keyratio.reading.source import Paths, Source
+from keyratio.reading.stream import is_pipe
 from keyratio.store import Store
+from keyratio.writing.intake import Intake
+from keyratio.writing.shards import count_in_memory
 
 DEFAULT_CUTOFF = 4000
 MAX_CUTOFF = 10_000_000

@@ -11,17 +11,17 @@ from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
-from keyratio.building import Builder
-from keyratio.counting.ingestion import Ingestion
 from keyratio.errors import UsageError
 from keyratio.evaluation.measuring import in_child, median_seconds, retained_bytes
 from keyratio.evaluation.recall import DEFAULT_CUTOFF, HeldOut, Trial, labelled_sources
+from keyratio.jobs.building import Builder
 from keyratio.labels import Label
-from keyratio.readers.options import ReadOptions
-from keyratio.readers.source import Paths, Source
+from keyratio.reading.options import ReadOptions
+from keyratio.reading.source import Paths, Source
 from keyratio.settings import SMALLEST_SIZE, Orders, Settings, non_negative, parse_size
 from keyratio.storage import copying
 from keyratio.store import Store, open
+from keyratio.writing.ingestion import Ingestion
 
 DEFAULT_THETAS = (0, 1, 2, 3, 4, 5, 9)
 DEFAULT_KEEP = 0.95

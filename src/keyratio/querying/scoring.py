@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyratio.counting.intake import located
 from keyratio.errors import BadRecord, InputError
 from keyratio.estimators import RATIOS
 from keyratio.kernel.probing import Probes, of_ngrams
 from keyratio.kernel.rows import Integers
 from keyratio.querying.view import Ask, Scores, View
-from keyratio.readers.records import Document, Lines, Record, Sentences
-from keyratio.readers.source import Source
+from keyratio.reading.records import Document, Lines, Record, Sentences
+from keyratio.reading.source import Source
 from keyratio.settings import Settings
 from keyratio.storage.snapshot import Snapshot
+from keyratio.writing.intake import located
 
 UNSEEN = 0.5  # stands for an f_de of 0, so that one key cannot make a document's score infinite
 TOKENS_AT_ONCE = 50_000

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from keyratio.counting.intake import Intake, Work
 from keyratio.kernel.rows import TOTAL, Rows, merge
 from keyratio.labels import LabelIds
 from keyratio.storage.draft import Contribution, Step
 from keyratio.storage.manifest import add_totals, no_occurrences
+from keyratio.writing.intake import Intake, Work
 
 Part = tuple[Rows, Rows]  # total rows and labelled rows
 

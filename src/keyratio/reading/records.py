@@ -12,7 +12,7 @@ from keyratio.kernel import tagging
 from keyratio.kernel.rows import Rows
 from keyratio.kernel.splitting import count_lines, last_boundary
 from keyratio.kernel.tokens import MAX_TOKEN, TOKEN_TOO_LONG, Tokens
-from keyratio.readers.stream import Position
+from keyratio.reading.stream import Position
 from keyratio.settings import Settings
 
 _Class = TypeVar("_Class")

@@ -9,7 +9,7 @@ from typing import Any
 from keyratio.errors import BadRecord
 from keyratio.kernel.rows import Rows
 from keyratio.kernel.tokens import Tokens
-from keyratio.readers.records import Table
+from keyratio.reading.records import Table
 from keyratio.settings import MAX_COUNT, MAX_ORDER, Settings
 
 

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keyratio.counting.ingestion import Progress
 from keyratio.errors import InputError
 from keyratio.querying.ranking import RankOptions, Row
-from keyratio.readers.options import ReadOptions
-from keyratio.readers.source import Paths, find_files
+from keyratio.reading.options import ReadOptions
+from keyratio.reading.source import Paths, find_files
 from keyratio.settings import take
 from keyratio.store import Store, open
+from keyratio.writing.ingestion import Progress
 
 
 class Comparison(NamedTuple):

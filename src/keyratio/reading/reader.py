@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from keyratio.errors import InputError
-from keyratio.readers.options import Reading
-from keyratio.readers.records import MAX_RECORD, RECORD_TOO_LONG, Chunk, Record
-from keyratio.readers.stream import Position, Stream
+from keyratio.reading.options import Reading
+from keyratio.reading.records import MAX_RECORD, RECORD_TOO_LONG, Chunk, Record
+from keyratio.reading.stream import Position, Stream
 from keyratio.settings import Settings
 
 HEAD_BYTES = 64 << 10

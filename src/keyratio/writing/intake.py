@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from keyratio.budget import Budget
-from keyratio.counting.tally import Arena, Tally
 from keyratio.errors import BadRecord, InputError
 from keyratio.kernel.slabs import Slab, SlabMaker
 from keyratio.kernel.tokens import Tokens
 from keyratio.labels import LabelIds
-from keyratio.readers.records import Chunk, Record, Table
-from keyratio.readers.source import Source
-from keyratio.readers.stream import STDIN, Position
+from keyratio.reading.records import Chunk, Record, Table
+from keyratio.reading.source import Source
+from keyratio.reading.stream import STDIN, Position
 from keyratio.settings import Settings
+from keyratio.writing.tally import Arena, Tally
 
 
 class Work(NamedTuple):

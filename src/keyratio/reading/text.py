@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from keyratio.errors import BadRecord
-from keyratio.readers.reader import Reader
-from keyratio.readers.records import Chunk, Fault, Lines, Record, cut_line
+from keyratio.reading.reader import Reader
+from keyratio.reading.records import Chunk, Fault, Lines, Record, cut_line
 
 
 class TextReader(Reader):

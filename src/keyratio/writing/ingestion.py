@@ -10,13 +10,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from keyratio.budget import Budget
-from keyratio.counting.intake import Counted, Intake, Work
-from keyratio.counting.resuming import Note, Visit
 from keyratio.errors import InputError
-from keyratio.readers.source import Source
+from keyratio.reading.source import Source
 from keyratio.storage.connection import Connection
 from keyratio.storage.draft import Draft
 from keyratio.storage.manifest import FILES
+from keyratio.writing.intake import Counted, Intake, Work
+from keyratio.writing.resuming import Note, Visit
 
 Progress = Callable[[int, int], None]
 

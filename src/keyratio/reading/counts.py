@@ -9,12 +9,12 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from keyratio.errors import BadRecord
-from keyratio.readers.delimited import HEADER_SEARCH_ROWS, SEPARATORS, Row, RowReader, trimmed
-from keyratio.readers.fields import choices, no_such_field
-from keyratio.readers.options import COUNT_NAMES, KEY_NAMES, plain
-from keyratio.readers.reader import encoded_size
-from keyratio.readers.records import Chunk, Fault, Record
-from keyratio.readers.tabulating import Tabulator
+from keyratio.reading.delimited import HEADER_SEARCH_ROWS, SEPARATORS, Row, RowReader, trimmed
+from keyratio.reading.fields import choices, no_such_field
+from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, plain
+from keyratio.reading.reader import encoded_size
+from keyratio.reading.records import Chunk, Fault, Record
+from keyratio.reading.tabulating import Tabulator
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,_' \xa0\u202f]*(e\+?\d+)?", re.IGNORECASE)
 

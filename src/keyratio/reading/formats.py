@@ -6,9 +6,9 @@ import re
 from importlib import import_module
 from typing import Any
 
-from keyratio.readers.conll import looks_tagged
-from keyratio.readers.options import COUNT_NAMES, KEY_NAMES, TEXT_NAMES, plain
-from keyratio.readers.reader import Reader
+from keyratio.reading.conll import looks_tagged
+from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, TEXT_NAMES, plain
+from keyratio.reading.reader import Reader
 
 _READERS = {
     "text": ("text", "TextReader"),
@@ -30,7 +30,7 @@ _SUFFIXES = {
 
 def reader_class(format: str) -> type[Reader]:
     module, name = _READERS[format]
-    found: type[Reader] = getattr(import_module(f"keyratio.readers.{module}"), name)
+    found: type[Reader] = getattr(import_module(f"keyratio.reading.{module}"), name)
     return found
 
 

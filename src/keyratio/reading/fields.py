@@ -7,8 +7,8 @@ from typing import Any
 
 from keyratio.errors import BadRecord
 from keyratio.labels import is_missing, label_names
-from keyratio.readers.options import LABEL_NAMES, SPANS_NAMES, TAGS_NAMES, TEXT_NAMES, Reading, plain
-from keyratio.readers.records import Document, Fault, Record, Spanned, Tagged
+from keyratio.reading.options import LABEL_NAMES, SPANS_NAMES, TAGS_NAMES, TEXT_NAMES, Reading, plain
+from keyratio.reading.records import Document, Fault, Record, Spanned, Tagged
 
 _ABSENT: Any = object()
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from keyratio.counting.intake import Work
 from keyratio.errors import InputError
-from keyratio.readers.records import Chunk
-from keyratio.readers.source import Opened, Source, unreadable
-from keyratio.readers.stream import Position, is_pipe
+from keyratio.reading.records import Chunk
+from keyratio.reading.source import Opened, Source, unreadable
+from keyratio.reading.stream import Position, is_pipe
 from keyratio.settings import Settings
+from keyratio.writing.intake import Work
 
 Note = dict[str, Any]
 

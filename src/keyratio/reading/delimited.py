@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keyratio.labels import label_name
-from keyratio.readers.fields import FieldPicker, choices, no_such_field
-from keyratio.readers.options import TEXT_NAMES, plain
-from keyratio.readers.reader import Reader, decoded_lines, encoded_size, last_line_end
-from keyratio.readers.records import MAX_RECORD, Chunk, Fault, Record
+from keyratio.reading.fields import FieldPicker, choices, no_such_field
+from keyratio.reading.options import TEXT_NAMES, plain
+from keyratio.reading.reader import Reader, decoded_lines, encoded_size, last_line_end
+from keyratio.reading.records import MAX_RECORD, Chunk, Fault, Record
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_ROWS = 30

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from keyratio.readers.reader import Reader, encoded_size
-from keyratio.readers.records import Layout, Record, Sentences
+from keyratio.reading.reader import Reader, encoded_size
+from keyratio.reading.records import Layout, Record, Sentences
 
 _TAG = re.compile(r"O|[BIESLUM][-_].+")
 _SURE_TAG = re.compile(r"O|[BIESLUM][-_][^a-z]{2,}|[BI]-.+")

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
-from keyratio.counting.shards import Relabelling, Shard
 from keyratio.errors import UsageError
 from keyratio.kernel.rows import Rows
 from keyratio.settings import parse_size
@@ -21,6 +20,7 @@ from keyratio.storage.draft import Draft, Step
 from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, TOTALS, Manifest
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.store import Store
+from keyratio.writing.shards import Relabelling, Shard
 
 
 def merge(

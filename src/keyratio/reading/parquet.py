@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import count
 
 from keyratio.errors import import_extra
-from keyratio.readers.fields import FieldPicker, no_such_field
-from keyratio.readers.reader import Reader
-from keyratio.readers.records import Chunk
-from keyratio.readers.stream import Position
+from keyratio.reading.fields import FieldPicker, no_such_field
+from keyratio.reading.reader import Reader
+from keyratio.reading.records import Chunk
+from keyratio.reading.stream import Position
 
 
 class ParquetReader(Reader):

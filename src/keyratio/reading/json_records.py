@@ -6,9 +6,9 @@ import json
 import re
 from collections.abc import Iterator
 
-from keyratio.readers.fields import FieldPicker
-from keyratio.readers.reader import Reader
-from keyratio.readers.records import Chunk, Fault, Record
+from keyratio.reading.fields import FieldPicker
+from keyratio.reading.reader import Reader
+from keyratio.reading.records import Chunk, Fault, Record
 
 _decode = json.JSONDecoder(strict=False).raw_decode
 _GAP = re.compile(r"[\s,]*")

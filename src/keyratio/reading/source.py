@@ -10,11 +10,11 @@ from typing import Any
 
 from keyratio.errors import BadRecord, InputError
 from keyratio.labels import Labels
-from keyratio.readers.formats import choose_format, reader_class
-from keyratio.readers.options import Reading, ReadOptions
-from keyratio.readers.reader import HEAD_BYTES, Reader
-from keyratio.readers.records import Chunk, Document, Fault, split_document
-from keyratio.readers.stream import STDIN, Position, Stream
+from keyratio.reading.formats import choose_format, reader_class
+from keyratio.reading.options import Reading, ReadOptions
+from keyratio.reading.reader import HEAD_BYTES, Reader
+from keyratio.reading.records import Chunk, Document, Fault, split_document
+from keyratio.reading.stream import STDIN, Position, Stream
 from keyratio.settings import Settings
 
 StrPath = str | os.PathLike[str]

@@ -17,7 +17,7 @@ from keyratio.kernel.reducing import reduce
 from keyratio.kernel.rows import TOTAL, Rows, hash_ranges, merge
 from keyratio.kernel.slabs import BUCKETS, Slab, release_freed_memory
 from keyratio.labels import LabelIds
-from keyratio.readers.records import Table
+from keyratio.reading.records import Table
 from keyratio.storage.draft import Contribution, Step
 from keyratio.storage.manifest import add_totals
 

@@ -15,20 +15,20 @@ from pathlib import Path
 from typing import Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
-from keyratio.counting.ingestion import Progress, missing_label_field
-from keyratio.counting.intake import Intake, Work
 from keyratio.errors import InputError
 from keyratio.kernel.rows import TOTAL, Rows
 from keyratio.kernel.slabs import NEEDS_PREFIX, NEEDS_SUFFIX, KeyFilter, SlabMaker
 from keyratio.labels import Labels
-from keyratio.readers.options import Reading, ReadOptions
-from keyratio.readers.source import Paths, Source, find_files
-from keyratio.readers.stream import Position, is_pipe
+from keyratio.reading.options import Reading, ReadOptions
+from keyratio.reading.source import Paths, Source, find_files
+from keyratio.reading.stream import Position, is_pipe
 from keyratio.settings import Orders, Settings, parse_size
 from keyratio.storage import copying
 from keyratio.storage.connection import Connection, StrPath, resolve
 from keyratio.storage.creation import require_room, scratch_store
 from keyratio.storage.draft import Draft, Step
+from keyratio.writing.ingestion import Progress, missing_label_field
+from keyratio.writing.intake import Intake, Work
 
 
 @dataclass

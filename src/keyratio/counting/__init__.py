@@ -1,1 +1,0 @@
-"""From records to sorted rows, within the memory budget."""

@@ -1,0 +1,1 @@
+"""From records to a commit, within the memory budget."""
