@@ -138,3 +138,22 @@ def read_reuters(path):
             rows = [line.split("\t") for line in sentence.splitlines() if not line.startswith("-DOCSTART-")]
             if rows:
                 yield [row[0] for row in rows], [row[1] for row in rows]
+
+
+class Log:
+    """Writes lines that never repeat, each of two bigrams, and knows every line ever written."""
+
+    def __init__(self):
+        self.model, self.written = Model(), 0
+
+    def append(self, path, count, word="line"):
+        lines = [f"{word} n{self.written + n} k{n % 3}\n" for n in range(count)]
+        with open(path, "a") as file:
+            file.writelines(lines)
+        self.written += count
+        self.model.add("".join(lines), "x")
+        return path
+
+    def assert_counted(self, store):
+        assert store.info().totals == {2: self.model.total.total()}
+        assert kept(store, "x", estimator="mle") == self.model.kept("x", 0)

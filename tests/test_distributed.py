@@ -6,10 +6,15 @@ from pathlib import Path
 
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
-from reference import Model, generated_lines, write
+from reference import Log, Model, generated_lines, write
 
 import keyratio
 from keyratio import distributed
+from keyratio.reading.options import Reading
+from keyratio.reading.source import Source
+from keyratio.settings import Settings
+from keyratio.writing.bookmarks import Bookmark
+from keyratio.writing.visits import Visit
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +66,6 @@ def test_the_command_line_and_a_bad_line(client, model, cli):
     address = client.scheduler.address
     write("bad.txt", b"a b\n" * 100_000 + b"\xff\n")
     assert "bad.txt:100001: " in cli("add", "s.kr", "in", "bad.txt", "--scheduler", address, status=1).stderr
-    cli("add", "s.kr", "in", "--scheduler", address)
     with keyratio.open("s.kr") as store:
         model.assert_matches(store)
 
@@ -82,3 +86,24 @@ def test_a_worker_killed_mid_job(client, model, store, stage):
     client.unregister_worker_plugin("die")
     assert os.path.exists(marker)
     model.assert_matches(store)
+
+
+@pytest.mark.parametrize("split", [1 << 17, 1 << 30])
+def test_a_task_gives_the_same_counts_after_its_file_grew(split):
+    log = Log()
+    source = Source.at(log.append("a.log", 20_000), Reading(("x",)))
+    _, tasks = distributed.survey(Visit(source, Bookmark.new(source)), Settings(), split)
+    log.append("a.log", 50)
+    assert sum(distributed.count_share(task, Settings(), 1 << 20, 4)[0].totals[0][2] for task in tasks) == 40_000
+    write("a.log", Path("a.log").read_text().replace("n19999", "n00000"))
+    assert "it changed" in str(distributed.count_share(tasks[-1], Settings(), 1 << 20, 4)[0])
+
+
+def test_rotated_logs_and_copies(client, store):
+    log = Log()
+    distributed.add_files(client, store, log.append(write("logs/a.log", ""), 200), "x")
+    os.rename(log.append("logs/a.log", 5), "logs/a.log.1")
+    write("logs/a.log.gz", gzip.compress(Path(log.append("logs/a.log", 5)).read_bytes()))
+    assert list(distributed.add_files(client, store, "logs", "x").copies) == ["logs/a.log.gz"]
+    log.assert_counted(store)
+    assert distributed.build(client, "out.kr", "logs", "x").ngrams == 420

@@ -93,20 +93,20 @@ def test_a_failure_at_every_write(monkeypatch, max_ledger, change):
             with store.batch() as batch:
                 batch.add_many(generated_lines(700, seed), "x")
         before = contents(store)
-    real_commit = Environment._commit
+    real_commit = Environment.write
 
     for failing in itertools.count():
         shutil.copytree("base.kr", f"{failing}.kr")
         writes = itertools.count()
 
-        def commit(self, change, deleted_bytes, writes=writes, failing=failing):
+        def commit(self, change, *more, writes=writes, failing=failing):
             def then_fail(transaction):
                 change(transaction)
                 raise lmdb.Error("Input/output error")
 
-            real_commit(self, then_fail if next(writes) == failing else change, deleted_bytes)
+            real_commit(self, then_fail if next(writes) == failing else change, *more)
 
-        monkeypatch.setattr(Environment, "_commit", commit)
+        monkeypatch.setattr(Environment, "write", commit)
         with keyratio.open(f"{failing}.kr", "c", memory="64KB") as store:
             try:
                 act(store)
@@ -212,9 +212,9 @@ def test_damage_to_lmdbs_header_pages_never_rolls_back():
 
 def test_a_newer_format_and_an_emptied_file(monkeypatch, cli):
     with monkeypatch.context() as patch:
-        patch.setattr(manifest, "FORMAT", 2)
+        patch.setattr(manifest, "FORMAT", 3)
         keyratio.open("s.kr", "c").close()
-    assert "has format 2, and this keyratio reads format 1; upgrade" in cli("info", "s.kr", status=1).stderr
+    assert "has format 3, and this keyratio reads up to format 2; upgrade" in cli("info", "s.kr", status=1).stderr
     write("s.kr/data.mdb", "")
     with pytest.raises(keyratio.DamagedError, match="empty"):
         keyratio.open("s.kr", "c")

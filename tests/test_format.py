@@ -3,6 +3,7 @@
 `python tests/test_format.py` writes the archive for the current format.
 """
 
+import os
 import shutil
 import struct
 import tempfile
@@ -12,7 +13,7 @@ import lmdb
 import msgpack
 import pytest
 import xxhash
-from reference import Model, kept, key_hash
+from reference import Model, kept, key_hash, write
 
 import keyratio
 from keyratio.kernel.tokens import Tokens
@@ -59,6 +60,39 @@ def test_live_and_frozen(model, new_store):
     with live.batch() as batch:
         batch.add(BATCHES[0][0], "p")
     model.add(BATCHES[0][0], "p").assert_matches(live)
+
+
+def put_format_1_position(path, text, options):
+    """The record that 0.1.0 wrote on finishing a file. It holds a real path, so no fixture can."""
+
+    def seal(value):
+        return xxhash.xxh3_64_digest(packed := msgpack.packb(value)) + packed
+
+    name, status = os.path.realpath(write(path, text)), os.stat(path)
+    position = [text.rfind("\n") + 1, text.count("\n") + 1, len(text), xxhash.xxh3_64_intdigest(text.encode())]
+    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    record = seal([name, {"position": position, "options": options, "format": "text", "stamp": stamp}])
+    with lmdb.open("live.kr", lib_version=0) as env, env.begin(write=True) as txn:
+        manifest = msgpack.unpackb(txn.get(b"m")[20:])
+        manifest["note_sums"]["f"] ^= int.from_bytes(record[:8], "little")
+        txn.put(b"f" + xxhash.xxh3_128_digest(name.encode()), record)
+        txn.put(b"m", txn.get(b"m")[:12] + seal(manifest))
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_format_1_keeps_its_file_positions(model, new_store, rotated):
+    for number in (1, 3):  # one file over 1 KB, and one under
+        put_format_1_position(f"{number}.log", BATCHES[number][0], "labels=('p',), label_field=''")
+    live, names = new_store("live.kr"), ["1.log", "3.log"]
+    assert (live.info().format, [file.state for file in live.files()]) == (1, ["counted"] * 2)
+    for name in names if rotated else []:
+        write(f"{name}.1", Path(name).read_text() + "\nold line\n")
+        write(name, "new line\n")
+        model.add("old line\nnew line", "p")
+    assert live.add_files(names, "p").ngrams == 12 * rotated
+    assert (live.info().format, live.checkpoints) == (FORMAT, {"batch": 3})
+    model.assert_matches(live)
+    assert live.remove_files("3.log.1" if rotated else "3.log").ngrams == 110 + 3 * rotated
 
 
 def test_capped(model, new_store):

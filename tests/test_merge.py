@@ -1,7 +1,10 @@
+import gzip
+import os
 import shutil
+from pathlib import Path
 
 import pytest
-from reference import Model, generated_lines, kept, write
+from reference import Log, Model, generated_lines, kept, write
 
 import keyratio
 
@@ -55,3 +58,31 @@ def test_refusals(new_store):
             keyratio.merge("out.kr", [first, other])
     with pytest.raises(keyratio.StoreError, match="no such store"):
         keyratio.open("out.kr")
+
+
+@pytest.mark.parametrize("size", [1, 300])
+@pytest.mark.parametrize("fate", ["grew", "was renamed", "was compressed", "was deleted"])
+def test_shards_that_overlap_in_a_file(new_store, size, fate):
+    log, shards, path = Log(), [new_store(), new_store()], "a.log"
+    shards[0].add_files(log.append(path, size), "x")
+    log.append(path, 1)
+    if fate == "was renamed":
+        os.rename("a.log", path := "b.txt")
+    if fate == "was compressed":
+        write(path := "a.log.gz", gzip.compress(Path("a.log").read_bytes()))
+    shards[1].add_files(path, "x")
+    if fate == "was deleted":
+        os.remove(path)
+    for order in (shards, shards[::-1]):
+        with pytest.raises(keyratio.UsageError, match="would count twice"):
+            keyratio.merge("out.kr", order)
+
+
+def test_shards_of_one_path_with_different_lines(new_store):
+    log, shards = Log(), [new_store() for _ in range(3)]
+    for shard in shards:
+        shard.add_files(log.append(write("a.log", ""), 200), "x")
+    keyratio.merge("out.kr", shards)
+    merged = new_store("out.kr")
+    merged.add_files(log.append("a.log", 1), "x")
+    log.assert_counted(merged)

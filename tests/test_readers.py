@@ -9,8 +9,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zstandard
 from reference import Model, contents, generated_lines, kept, tokenise, write
-from xopen import xopen
 
 import keyratio
 from keyratio.kernel import tagging
@@ -54,7 +54,7 @@ def read(new_store):
         ("a", "\n\n" + TEXT.strip(), {}),
         ("a.txt.gz", gzip.compress(TEXT.encode(), mtime=0), {}),
         ("a.bz2", bz2.compress(TEXT.encode()), {}),
-        ("a.xz", lzma.compress(TEXT.encode()), {}),
+        ("a.xz", lzma.compress(TEXT[:5].encode()) + bytes(8) + lzma.compress(TEXT[5:].encode()), {}),
         ("a.txt", TEXT.encode("cp1252"), {"encoding": "cp1252"}),
         ("a.txt", TEXT.encode("utf-16"), {"encoding": "utf-16"}),
     ],
@@ -67,8 +67,7 @@ def test_folders_and_zstandard(new_store):
     store = new_store("corpus/s.kr")
     write("corpus/deep/a.txt", TEXT)
     write("corpus/.hidden", "not this")
-    with xopen("corpus/b.zst", "wt", threads=0) as file:
-        file.write(TEXT)
+    write("corpus/b.zst", zstandard.compress(TEXT.encode()))
     store.add_files(["corpus", "corpus/b.zst"], "x")
     Model().add(TEXT * 2, "x").assert_matches(store)
 
@@ -237,13 +236,13 @@ def test_a_bad_record_stops_the_run_or_is_skipped(store, name, content, options,
 
 BAD_FILES = [
     ("a.txt", "a b".encode("utf-16"), {}, "--encoding utf-16"),
-    ("a.gz", gzip.compress(b"a b\n" * 99)[:-9], {}, "a.gz:.*complete"),
+    ("a.gz", gzip.compress(b"a b\n" * 99)[:-8] + bytes(8), {}, "a.gz:.*undamaged"),
+    ("a.bz2", bz2.compress(b"a b\n") + b"BZh9 damaged stream", {}, "a.bz2:.*undamaged"),
     ("a.csv", "id,body\n1,a b\n", {}, "a.csv:1: no field 'text'.*'id', 'body'"),
     ("a.csv", "text,class\na b,x\n", {"label_field": "klass"}, "no field 'klass'"),
     ("a.csv", "text,Text\na,b\n", {}, "two columns"),
     ("a.jsonl", '{"text": "a b", "class": "x"}\n', {"label_field": "klass"}, "no record has a label in 'klass'"),
     ("a.json", '[{"text": "a b"},\n{"text" "c d"}]', {}, "a.json:2: not valid JSON"),
-    ("a.json", '[{"text": "a b"}', {}, "never closed"),
     ("a.jsonl", '{"text": "' + "a " * (9 << 20), {}, "a.jsonl:1: .*limit of 16 MiB"),
     ("a.txt", "1 a O O\n2 b B-X B-Y\n", {}, "columns 3 and 4 .*--tag-column"),
     ("a.txt", "in,O\nNew,B-LOC\n", {}, "tabs or spaces"),
@@ -305,7 +304,7 @@ CORPORA = {
 
 
 def records_of(path):
-    with Source(os.fspath(path), Reading()).open(Settings(), 1 << 18) as opened:
+    with Source.at(os.fspath(path), Reading()).open(Settings(), 1 << 18) as opened:
         return [record for chunk in opened.chunks() for record in chunk.records]
 
 

@@ -163,7 +163,7 @@ def test_keys_get_the_stores_rules(new_store):
 def test_a_collision_never_passes_for_another_key(store, count):
     with store.batch() as batch:
         impostor = Rows.from_unsorted([key_hash(["a", "b"])], [count], [b"c\xffd"])
-        batch._intake.tally.add_table(Table(("x",), impostor, [0, 0, count, 0, 0, 0, 0, 0, 0]))
+        batch._add_table(Table(("x",), impostor, [0, 0, count, 0, 0, 0, 0, 0, 0]))
     assert store.counts("a b", "x")[::2] == (0, 0)
     assert store.ratio("a b", "x", estimator="mle") == 0
 
@@ -298,6 +298,6 @@ def test_threads_share_a_batch(new_store):
 
 
 def test_importing_loads_nothing_optional():
-    heavy = {"click", "rich", "matplotlib", "pyarrow", "pandas", "dask", "distributed", "xopen"}
+    heavy = {"click", "rich", "matplotlib", "pyarrow", "pandas", "dask", "distributed"}
     program = f"import sys, keyratio; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import repeat
 from numbers import Integral
 from typing import Any
 
-from keyratio.budget import Budget
+from keyratio import interrupts
 from keyratio.columns import Text, as_text, cells
 from keyratio.errors import BadRecord, InputError, UsageError
 from keyratio.kernel import tagging
 from keyratio.labels import Labels, label_names
 from keyratio.reading.options import check_contexts
-from keyratio.reading.records import Document, split_document
+from keyratio.reading.records import Document, Table, split_document
 from keyratio.reading.tabulating import Tabulator
-from keyratio.storage.connection import Connection
 from keyratio.storage.draft import Draft
-from keyratio.storage.manifest import CHECKPOINTS
-from keyratio.writing.intake import Intake
+from keyratio.storage.snapshot import Snapshot
+from keyratio.writing.removal import require_exact
+from keyratio.writing.tally import Entry
+from keyratio.writing.writer import Writer
 
 Checkpoint = int | float | str | bytes
 
@@ -50,11 +52,13 @@ def _storable(name: object, value: object) -> Checkpoint:
 class Batch:
     """Made by `Store.batch`. Threads may share one."""
 
-    def __init__(self, connection: Connection, budget: Budget) -> None:
-        self._connection = connection
-        self._draft = Draft(connection, budget)
-        self._intake = Intake(self._draft.manifest.settings, budget, self._draft.manifest.labels)
+    committed: bool  # true from the very moment of the commit, whatever is raised afterwards
+
+    def __init__(self, writer: Writer) -> None:
+        self.committed = False
+        self._writer, self._intake = writer, writer.intake
         self._tokens, self._maker = self._intake.workbench()
+        self._sign = 1  # of what the token buffer holds
         self._chunk_size = self._intake.chunk_size
         self._lock = threading.RLock()
         self._unusable = ""
@@ -67,8 +71,7 @@ class Batch:
         with self._lock:
             self._require_usable()
             if self._checkpoints is None:
-                with self._connection.snapshot() as snapshot:
-                    self._committed_checkpoints = snapshot.notes(CHECKPOINTS)
+                self._committed_checkpoints = self._writer.connection.read(Snapshot.checkpoints)
                 self._checkpoints = Checkpoints(self._committed_checkpoints)
             return self._checkpoints
 
@@ -78,10 +81,17 @@ class Batch:
         if type(document) is not list and type(document) is not str:
             document = as_text(document)
         with self._lock:
-            if len(document) > self._chunk_size or self._unusable:
-                self._add_long(document, labels)
+            if len(document) > self._chunk_size or self._unusable or self._sign < 0:
+                self._add_with_sign(document, labels, 1)
             elif self._tokens.add(document, labels) > self._chunk_size:
                 self._flush()
+
+    def remove(self, document: Text, label: Labels = None) -> None:
+        """Take back a document that was added under these labels. If it never was, the commit is refused."""
+        with self._lock:
+            self._require_usable()
+            require_exact(self._writer.draft.manifest)
+            self._add_with_sign(as_text(document), label_names(label), -1)
 
     def add_many(
         self,
@@ -111,7 +121,7 @@ class Batch:
         check_contexts(contexts)
         words, marks, labels = list(cells(tokens)), list(cells(tags)), label_names(label)
         with self._lock:
-            self._require_usable()
+            self._switch_to(1)
             tagging.add_tagged(self._tokens, words, marks, labels, contexts)
             if 6 * self._tokens.count > self._chunk_size:
                 self._flush()
@@ -129,11 +139,26 @@ class Batch:
             for key, count in counts.items() if hasattr(counts, "items") else counts:
                 tabulator.add(key, count)
                 if len(tabulator) >= _TABLE_ROWS:
-                    add_part(lambda: self._intake.tally.add_table(tabulator.table()))
+                    add_part(lambda: self._add_table(tabulator.table()))
             tabulator.state_total(total)
-            add_part(lambda: self._intake.tally.add_table(tabulator.table()))
+            add_part(lambda: self._add_table(tabulator.table()))
 
-    def _add_long(self, document: Text, labels: tuple[str, ...]) -> None:
+    def _add_table(self, table: Table) -> None:
+        entry = Entry.of_table(table, self._intake.label_ids)
+        self._flush(entry)
+
+    def _switch_to(self, sign: int) -> None:
+        self._require_usable()
+        if sign != self._sign:
+            self._flush()
+            self._sign = sign
+
+    def _add_with_sign(self, document: Text, labels: tuple[str, ...], sign: int) -> None:
+        self._switch_to(sign)
+        if len(document) <= self._chunk_size:
+            if self._tokens.add(document, labels) > self._chunk_size:
+                self._flush()
+            return
         with self._in_parts() as add_part:
             for piece in split_document(Document(0, labels, document), self._chunk_size, self._intake.settings):
                 add_part(lambda: piece.add_to(self._tokens))  # noqa: B023
@@ -149,8 +174,6 @@ class Batch:
             nonlocal started
             add()
             started = True
-            if self._intake.full:
-                self._flush()
 
         try:
             yield add_part
@@ -163,23 +186,34 @@ class Batch:
         if self._unusable:
             raise UsageError(f"this batch cannot be used: {self._unusable}; start a new one")
 
-    def _flush(self, *, drain: bool = False) -> None:
+    def _flush(self, entry: Entry | None = None) -> None:
+        """Move an entry, or else the token buffer, to the tally."""
         self._require_usable()
         self._unusable = "an earlier write failed"
-        self._intake.tally.add_slab(self._intake.make_slab(self._tokens, self._maker))
-        if self._intake.full or (drain and self._intake.tally):
-            self._draft.absorb(self._intake.tally.drain())
+        self._writer.add([entry or self._intake.entry(self._tokens, self._maker, self._sign)])
         self._unusable = ""
 
-    def _end(self, *, commit: bool) -> None:
+    def _commit(self, until: ExitStack) -> None:
+        def last_step(draft: Draft) -> None:
+            until.enter_context(interrupts.postponed())
+            draft.commit(then=partial(setattr, self, "committed", True))
+
         with self._lock:
-            try:
-                if commit:
-                    old, new = self._committed_checkpoints, self._checkpoints or Checkpoints()
-                    changes: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
-                    changes |= {k: _storable(k, v) for k, v in new.items() if k not in old or old[k] != v}
-                    self._flush(drain=True)
-                    self._draft.publish({CHECKPOINTS: changes})
-            finally:
-                self._unusable = "it has ended"
-                self._intake.discard()  # the caller may keep the batch, but not its memory
+            old, new = self._committed_checkpoints, self._checkpoints or Checkpoints()
+            changes: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
+            changes |= {k: _storable(k, v) for k, v in new.items() if k not in old or old[k] != v}
+            self._flush()
+            self._unusable = "it has ended"
+            self._writer.commit(changes, last_step)
+
+
+@contextmanager
+def batch_of(writer: Writer) -> Iterator[Batch]:
+    with ExitStack() as until_the_end, writer.turn():
+        batch = Batch(writer)
+        try:
+            yield batch
+            batch._commit(until_the_end)
+        finally:
+            with batch._lock:
+                batch._unusable = "it has ended"

@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import TypeVar
 
 from keyratio.errors import UsageError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from keyratio.system import usable_cores
 
 MB = 1 << 20
 DEFAULT_MEMORY = "256MB"
@@ -28,8 +21,7 @@ class Budget:
     @classmethod
     def of(cls, memory: int, threads: int | None) -> Budget:
         if threads is None:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-            threads = min(cores or 1, 8, max(2, memory // (64 * MB)))
+            threads = min(usable_cores(), 8, max(2, memory // (64 * MB)))
         if not isinstance(threads, int) or threads < 1:
             raise UsageError(f"threads must be a whole number of at least 1, not {threads!r}")
         return cls(memory, threads)
@@ -56,34 +48,3 @@ class Budget:
     @property
     def cache(self) -> int:
         return max(4 * MB, self.memory // 4)
-
-    def map(
-        self, work: Callable[[Item], Result], items: Iterable[Item], nbytes: Callable[[Result], int] | None = None
-    ) -> Generator[Result]:
-        """Results in order, with few items in flight. None, for a pause in the input, waits for them all.
-
-        Given the `nbytes` of a result, a transaction's worth is kept in flight, so that threads have work
-        while the caller waits for the disk.
-        """
-        items = iter(items)
-        head = list(islice(items, 2 if self.threads > 1 else 0))
-        if len(head) < 2:
-            yield from map(work, chain(head, items))
-            return
-        from concurrent.futures import Future, ThreadPoolExecutor
-
-        running: deque[Future[Result]] = deque()
-        window = 2 * self.threads
-        with ThreadPoolExecutor(self.threads, "keyratio") as pool:
-            try:
-                for item in chain(head, items):
-                    running.append(pool.submit(work, item))
-                    while len(running) > (0 if item is None else window):
-                        result = running.popleft().result()
-                        if nbytes:
-                            window = 2 * self.threads + min(32, self.transaction // (nbytes(result) + 1))
-                        yield result
-                while running:
-                    yield running.popleft().result()
-            finally:
-                pool.shutdown(cancel_futures=True)

@@ -9,31 +9,33 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Unpack
+from itertools import pairwise
+from typing import Any, NamedTuple, Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, MB, Budget
-from keyratio.errors import Error, InputError, UsageError, import_extra
+from keyratio.errors import Changed, Error, InputError, UsageError, import_extra
 from keyratio.jobs.building import Built, nothing_labelled, sources_of
 from keyratio.kernel.rows import TOTAL, Rows, hash_ranges, merge
 from keyratio.kernel.slabs import BUCKETS
-from keyratio.labels import Labels
-from keyratio.reading.options import ReadOptions
-from keyratio.reading.reader import HEAD_BYTES
-from keyratio.reading.source import Paths, sources_for
-from keyratio.reading.stream import Position
+from keyratio.labels import LabelIds, Labels
+from keyratio.reading.options import Reading, ReadOptions
+from keyratio.reading.source import Paths, Stamp, find_sources
+from keyratio.reading.stream import HEAD_BYTES
 from keyratio.settings import Orders, Settings, parse_size
 from keyratio.storage.connection import StrPath, resolve
 from keyratio.storage.creation import new_store
 from keyratio.storage.draft import Draft, Step
-from keyratio.storage.manifest import FILES, TABLE
-from keyratio.store import Store
-from keyratio.writing.ingestion import Added, missing_label_field, plan_visits
-from keyratio.writing.intake import Intake, Work
-from keyratio.writing.resuming import Note, Visit
+from keyratio.storage.manifest import TABLE
+from keyratio.store import Store, writer_of
+from keyratio.writing.bookmarks import Bookmark
+from keyratio.writing.ingestion import Added, Ingestion, missing_label_field
+from keyratio.writing.intake import Outcome
+from keyratio.writing.planning import distinct_spans
 from keyratio.writing.shards import Part, Relabelling, Shard, count_in_memory
+from keyratio.writing.visits import Failed, Reached, Span, Visit
 
 __all__ = ["add_files", "build"]
 
@@ -41,51 +43,39 @@ DEFAULT_SPLIT = "64MB"
 _INPUT_PER_PART = 8 * MB
 
 
-@dataclass
-class Share:
-    """One task's input: all that is new in a file, or the range of it from `start` to the byte `stop`."""
+def survey(visit: Visit, settings: Settings, split: int) -> tuple[Bookmark, list[list[Span]]] | InputError:
+    """The bookmark that counting a file will leave, and the spans of each of its tasks.
 
-    visit: Visit
-    start: Position | None = None
-    stop: int | None = None
-    notes: dict[str, Note] = field(default_factory=dict)
-
-
-def plan_file(visit: Visit, settings: Settings, split: int) -> list[Share]:
-    """Cut a large file at record boundaries. Skimming it also gives the digest that a rerun checks."""
-    if visit.size <= split or not visit.source.peek().splittable:
-        return [Share(visit)]
-    starts = [visit.start or Position()]
-    skim = replace(visit)
-    for work in filter(None, skim.work(settings, min(split, MB), skimming=True)):
-        position = work.chunk.position
-        if position and position.settled - starts[-1].settled >= split:
-            starts.append(position)
-    assert skim.last is not None
-    stops = [*(start.settled for start in starts[1:]), skim.last.end]
-    if skim.last == visit.start:
-        return [Share(visit)]
-    return [Share(visit, start, stop, _note(skim)) for start, stop in zip(starts, stops, strict=True)]
-
-
-def _note(visit: Visit) -> dict[str, Note]:
-    assert visit.last is not None
-    return {Visit.name_of(visit.source.path): visit.note_at(visit.last)}
+    Fixing them first makes a task give the same counts whenever it runs, though the file may grow meanwhile.
+    """
+    source, bookmark = visit
+    cuts = [bookmark.position]
+    for event in visit.events(settings, min(split, MB), skimming=True):
+        if isinstance(event, Failed):
+            return event.error
+        if isinstance(event, Reached):
+            bookmark = event.bookmark
+            if bookmark.position.end - cuts[-1].settled >= split and bookmark.position.settled == bookmark.position.end:
+                cuts.append(bookmark.position)
+    if bookmark.position == visit.bookmark.position:
+        return bookmark, []
+    try:
+        splittable = len(cuts) > 1 and source.peek().splittable
+        ends = pairwise([*(cuts if splittable else cuts[:1]), bookmark.position])
+        spans = [Span(source, bookmark.dialect, start, stop) for start, stop in ends if start != stop]
+        tasks = [[span.on_its_own() if splittable else span] for span in spans]
+    except InputError as error:
+        return error
+    return bookmark, [visit.withdrawal + tasks[0], *tasks[1:]]
 
 
-def count_share(share: Share, settings: Settings, memory: int, part_count: int) -> tuple[Any, ...]:
-    """The map step: ((shard, file notes), part 0, part 1, ...)."""
-    intake, visit = Intake(settings, Budget(memory, 1)), replace(share.visit)
-
-    def in_range() -> Iterator[Work]:
-        if share.start == (visit.start or Position()):
-            yield from visit.withdrawal(settings, intake.chunk_size)
-        with visit.source.open(settings, intake.chunk_size, end=share.stop) as opened:
-            yield from (Work(visit.source, chunk) for chunk in filter(None, opened.chunks(share.start)))
-
-    work = visit.work(settings, intake.chunk_size) if share.stop is None else in_range()
-    shard, parts = count_in_memory(intake, work, part_count)
-    return (shard, share.notes or _note(visit)), *parts
+def count_share(spans: list[Span], settings: Settings, memory: int, part_count: int) -> tuple[Any, ...]:
+    """The map step: (shard, part 0, part 1, ...), or (error,)."""
+    try:
+        shard, parts = count_in_memory(settings, Budget(memory, 1), spans, part_count)
+    except InputError as error:
+        return (error,)
+    return shard, *parts
 
 
 def reduce_live(relabelling: Relabelling, parts: Sequence[Part]) -> Part:
@@ -102,25 +92,50 @@ def _item(result: tuple[Any, ...], index: int) -> Any:
     return result[index]
 
 
+class _Share(NamedTuple):
+    """One task's result, which stays on the cluster, and what it says of itself."""
+
+    future: Any
+    shard: Shard
+
+
+@dataclass
+class _File:
+    visit: Visit
+    bookmark: Bookmark
+    shares: list[_Share] = field(default_factory=list)
+    error: InputError | None = None
+
+
 class _Job:
     """The map step, run to its end, and the reduce step on demand."""
 
     def __init__(self, client: Any, visits: list[Visit], settings: Settings, memory: int, split: int | str) -> None:
-        for visit in visits:
-            if visit.pipe:
-                raise InputError(f"{visit.source.path}: workers cannot read a pipe; save it to a shared disk")
-            visit.source = replace(visit.source, path=os.path.abspath(visit.source.path))
         self._client = client
-        size = sum(visit.size for visit in visits) * len(settings.orders)
+        size = sum(visit.source.stamp.size for visit in visits) * len(settings.orders)
         self.ranges = hash_ranges(min(BUCKETS, max(4, 1 << (size // _INPUT_PER_PART).bit_length())))
+        self.files = [_File(visit, visit.bookmark) for visit in visits]
         range_bytes = max(parse_size(split), 2 * HEAD_BYTES)
-        plans = client.gather([self._submit(plan_file, visit, settings, range_bytes) for visit in visits])
-        self._counted = [
-            self._submit(count_share, share, settings, memory, len(self.ranges)) for plan in plans for share in plan
-        ]
-        results = client.gather([self._submit(_item, counted, 0) for counted in self._counted])
-        self.shards: list[Shard] = [shard for shard, _ in results]
-        self.notes = {name: note for _, notes in results for name, note in notes.items()}
+        plans = client.gather([self._submit(survey, _for_workers(visit), settings, range_bytes) for visit in visits])
+        counting = []
+        for file, plan in zip(self.files, plans, strict=True):
+            if isinstance(plan, InputError) or not file.visit.source.is_in_place():
+                file.error = plan if isinstance(plan, InputError) else Changed.file(file.visit.source.path)
+            else:
+                file.bookmark, tasks = plan
+                counting += [
+                    (file, self._submit(count_share, spans, settings, memory, len(self.ranges))) for spans in tasks
+                ]
+        results = client.gather([self._submit(_item, future, 0) for _, future in counting])
+        for (file, future), result in zip(counting, results, strict=True):
+            if isinstance(result, InputError):
+                file.error = file.error or result
+            else:
+                file.shares.append(_Share(future, result))
+
+    @property
+    def shares(self) -> list[_Share]:
+        return [share for file in self.files if not file.error for share in file.shares]
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._client.submit(function, *arguments, pure=False)
@@ -130,12 +145,20 @@ class _Job:
         ahead: deque[Any] = deque()
         window = 2 * sum(self._client.nthreads().values())
         for index in range(len(self.ranges)):
-            parts = [self._submit(_item, counted, index + 1) for counted in self._counted]
+            parts = [self._submit(_item, share.future, index + 1) for share in self.shares]
             ahead.append(self._submit(reduce, relabelling, parts, *more))
             if len(ahead) > window:
                 yield ahead.popleft()
         while ahead:
             yield ahead.popleft()
+
+
+def _for_workers(visit: Visit) -> Visit:
+    source = visit.source
+    if source.pipe:
+        raise InputError(f"{source.path}: workers cannot read a pipe; save it to a shared disk")
+    stamp = Stamp.of(size=source.stamp.size, changed=1)
+    return visit._replace(source=source._replace(path=os.path.abspath(source.path), stamp=stamp))
 
 
 @contextmanager
@@ -162,6 +185,7 @@ def add_files(
     label: Labels = None,
     *,
     again: bool = False,
+    if_rewritten: str = "refuse",
     split: int | str = DEFAULT_SPLIT,
     **options: Unpack[ReadOptions],
 ) -> Added:
@@ -169,23 +193,26 @@ def add_files(
 
     The driver and the workers must see the files at the same paths. A task counts about `split` bytes.
     """
-    sources, added = sources_for(paths, label, options), Added()
-    with store._writing(), _connected(client) as cluster:
-        draft, before = Draft(store._connection, store._budget), store._connection.manifest().occurrences
-        visits = plan_visits(store._connection, sources, again, added)
-        if not visits:
-            return added
-        job = _Job(cluster, visits, draft.manifest.settings, store._budget.memory, split)
-        relabelling = Relabelling(job.shards, draft.manifest.labels)
-        if sources[0].reading.label_field and not relabelling.joint.labels and not draft.manifest.labels:
-            raise missing_label_field(sources[0])
-        futures = job.reduced(reduce_live, relabelling)
-        steps = (Step(*bounds, future.result) for bounds, future in zip(job.ranges, futures, strict=True))
-        draft.absorb(relabelling.contribution(steps))
-        draft.publish({FILES: job.notes})
-    added.files = {name: note["format"] for name, note in job.notes.items()}
-    added.ngrams, added.bad_records = store._connection.manifest().occurrences - before, relabelling.joint.skipped
-    return added
+    writer, added = writer_of(store), Added()
+    sources = find_sources(paths, Reading.of(label, options), added.failed)
+
+    def count(visits: list[Visit]) -> Generator[Outcome]:
+        job = _Job(cluster, visits, writer.intake.settings, writer.budget.memory, split)
+        if not any(share.shard.has_label_field for share in job.shares):
+            for file in job.files:
+                if file.shares and file.visit.needs_label_field:
+                    file.error = file.error or missing_label_field(file.visit.source)
+        if job.shares:
+            relabelling = Relabelling([share.shard for share in job.shares], writer.intake.label_ids)
+            futures = job.reduced(reduce_live, relabelling)
+            steps = (Step(*bounds, future.result) for bounds, future in zip(job.ranges, futures, strict=True))
+            writer.absorb(relabelling.contribution(steps))
+            added.bad_records += relabelling.joint.skipped
+        for file in job.files:
+            yield Failed(file.visit.source, file.error) if file.error else Reached(file.visit.source, file.bookmark)
+
+    with _connected(client) as cluster:
+        return Ingestion(writer, added).run(sources, again=again, if_rewritten=if_rewritten, count=count)
 
 
 def build(
@@ -206,13 +233,20 @@ def build(
     """`keyratio.build` on a cluster. Only promoted rows reach the driver, so no machine holds the ledger."""
     settings = Settings().given(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase)
     budget = Budget.of(parse_size(memory), None)
-    visits = [Visit(source, None) for side in sources_of(files, label, background, options) for source in side]
+    sources = [source for side in sources_of(files, label, background, options) for source in side]
+    visits = [
+        Visit(span.source, Bookmark.new(span.source, dialect=span.dialect, position=span.start))
+        for span in distinct_spans(sources, settings)
+    ]
     with new_store(resolve(out), settings, frozen=True) as target, _connected(client) as cluster:
         job = _Job(cluster, visits, settings, budget.memory, split)
-        relabelling = Relabelling(job.shards, {})
+        for file in job.files:
+            if file.error or file.bookmark.waiting:
+                raise file.error or InputError(f"{file.visit.source.path}: {file.bookmark.waiting}; is it complete?")
+        relabelling = Relabelling([share.shard for share in job.shares], LabelIds({}))
         joint, draft = relabelling.joint, Draft(target, budget)
         if not joint.labels:
-            raise nothing_labelled([visit.source for visit in visits])
+            raise nothing_labelled(sources)
         draft.manifest = replace(draft.manifest, frozen=True, labels=dict(joint.labels), totals=dict(joint.totals))
         futures = job.reduced(reduce_frozen, relabelling, settings.floor)
         draft.write_run(TABLE, ((*bounds, future.result()) for bounds, future in zip(job.ranges, futures, strict=True)))

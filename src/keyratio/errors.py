@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 
 class Error(Exception):
@@ -13,7 +14,17 @@ class UsageError(Error, ValueError):
 
 
 class InputError(Error, ValueError):
-    """Input that cannot be read or counted."""
+    """Input that cannot be read or counted. From `add_files`, `added` says what became of each file."""
+
+    added: Any = None
+
+
+class Changed(InputError):
+    """A file was rotated, rewritten or deleted while a run was under way."""
+
+    @classmethod
+    def file(cls, path: str) -> "Changed":
+        return cls(f"{path}: it changed while it was being read; try again")
 
 
 class BadRecord(InputError):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import numpy as np
 
@@ -21,10 +21,10 @@ from keyratio.querying import ranking
 from keyratio.querying.info import Info, describe
 from keyratio.querying.ranking import RankOptions, Row
 from keyratio.querying.view import Ask, AskOptions, Counts, Scores, View, ask_of
+from keyratio.replacing import sweep
 from keyratio.settings import Orders, Settings, non_negative, parse_size, take
 from keyratio.storage.connection import Connection, StrPath, resolve
 from keyratio.storage.creation import create
-from keyratio.storage.manifest import CHECKPOINTS
 from keyratio.storage.snapshot import Snapshot
 
 # Start-up is most of a look-up's time, so what only some methods need is imported by them.
@@ -33,7 +33,12 @@ if TYPE_CHECKING:
     from keyratio.querying.scoring import Evidence
     from keyratio.reading.options import ReadOptions
     from keyratio.reading.source import Paths
+    from keyratio.writing.bookmarks import CountedFile
     from keyratio.writing.ingestion import Added, Progress
+    from keyratio.writing.removal import Removed
+    from keyratio.writing.writer import Writer
+
+Result = TypeVar("Result")
 
 
 def open(
@@ -71,6 +76,7 @@ def open(
     try:
         if flag == "c":
             connection.become_writer(math.inf if wait is True else non_negative(wait, "wait"))
+            sweep(location)  # what a killed `compact` left
         saved = connection.manifest().settings
         if difference := saved.difference(saved.given(**choices)):
             change = (
@@ -92,8 +98,11 @@ class Store:
         self._connection = connection
         self._budget = budget
         self._view = View(str(connection.path), connection.manifest(), budget)
-        self._write_lock = threading.Lock()
-        self._writing_thread: int | None = None
+        self._writer: Writer | None = None
+        if connection.writable:
+            from keyratio.writing import writer
+
+            self._writer = writer.Writer(connection, budget)
 
     def __enter__(self) -> Store:
         return self
@@ -102,7 +111,7 @@ class Store:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self._budget)
+        return _reopen, (self._connection.location, self._budget)
 
     def __repr__(self) -> str:
         if self._connection.closed:
@@ -116,7 +125,8 @@ class Store:
         )
 
     def close(self) -> None:
-        self._connection.close()
+        """Waits for a commit that another thread has begun. A batch that is still open there will raise."""
+        (self._writer if self._writer and self._connection.writable else self._connection).close()
 
     @property
     def path(self) -> Path:
@@ -133,39 +143,24 @@ class Store:
     @property
     def checkpoints(self) -> Mapping[str, Checkpoint]:
         """As last committed. Change them through a batch."""
-        with self._connection.snapshot() as snapshot:
-            return MappingProxyType(snapshot.notes(CHECKPOINTS))
+        return MappingProxyType(self._connection.read(Snapshot.checkpoints))
+
+    def files(self) -> list[CountedFile]:
+        """The files that the store has counted, in order of path."""
+        from keyratio.writing.bookmarks import counted_files
+
+        return self._connection.read(counted_files)
 
     def info(self) -> Info:
         return describe(self._connection)
 
     # Writing
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        self._connection.require_writer()
-        if self._writing_thread == threading.get_ident():
-            raise UsageError("a batch is already open on this store; add to it, or end it first")
-        with self._write_lock:
-            self._writing_thread = threading.get_ident()
-            try:
-                yield
-            finally:
-                self._writing_thread = None
-
-    @contextmanager
-    def batch(self) -> Iterator[Batch]:
+    def batch(self) -> AbstractContextManager[Batch]:
         """A batch that commits when the block ends. An exception discards it whole."""
-        from keyratio.batch import Batch
+        from keyratio.batch import batch_of
 
-        with self._writing():
-            batch = Batch(self._connection, self._budget)
-            try:
-                yield batch
-            except BaseException:
-                batch._end(commit=False)
-                raise
-            batch._end(commit=True)
+        return batch_of(writer_of(self))
 
     def add_files(
         self,
@@ -173,6 +168,8 @@ class Store:
         label: Labels = None,
         *,
         again: bool = False,
+        if_rewritten: str = "refuse",
+        dry_run: bool = False,
         interval: float = 5.0,
         progress: Progress | None = None,
         stop: threading.Event | None = None,
@@ -180,25 +177,34 @@ class Store:
     ) -> Added:
         """Count what is new in files, folders or "-", committing at least every `interval` seconds.
 
-        `again` counts them from the start. `progress` gets the bytes done and the bytes in all. Setting
-        `stop` ends the run at a commit.
+        `again` counts them from the start. `if_rewritten="new"` counts a file that was edited as a new one.
+        `dry_run` reads them and changes nothing. `progress` gets the bytes done and the bytes in all. Setting
+        `stop` ends the run at a commit. If a file fails, the others are counted before InputError is raised.
         """
-        from keyratio.reading.source import sources_for
-        from keyratio.writing.ingestion import Ingestion
+        from keyratio.reading.options import Reading
+        from keyratio.reading.source import find_sources
+        from keyratio.writing.ingestion import Added, Ingestion
+        from keyratio.writing.writer import Writer
 
-        sources = sources_for(paths, label, options)
-        with self._writing():
-            ingestion = Ingestion(self._connection, self._budget, non_negative(interval, "interval"), progress, stop)
-            return ingestion.run(sources, again=again)
+        writer, added = Writer(self._connection, self._budget, dry=True) if dry_run else writer_of(self), Added()
+        sources = find_sources(paths, Reading.of(label, options), added.failed)
+        ingestion = Ingestion(writer, added, non_negative(interval, "interval"), progress, stop)
+        return ingestion.run(sources, again=again, if_rewritten=if_rewritten)
+
+    def remove_files(self, paths: Paths, *, encoding: str = "utf-8") -> Removed:
+        """Take back what files added, with the options that they were counted with, in one commit.
+
+        `encoding` is needed only for a file that 0.1.0 counted, which did not save it.
+        """
+        from keyratio.reading.options import Reading
+        from keyratio.reading.source import find_sources
+        from keyratio.writing.removal import remove_files
+
+        return remove_files(writer_of(self), find_sources(paths, Reading.of(None, {"encoding": encoding})))
 
     def set_theta(self, theta: float) -> None:
         """Change the threshold, up or down. The table is rebuilt from the ledger, with no recount."""
-        from keyratio.storage.draft import Draft
-
-        with self._writing():
-            draft = Draft(self._connection, self._budget)
-            draft.set_theta(non_negative(theta))
-            draft.publish()
+        writer_of(self).set_theta(non_negative(theta))
 
     def freeze(self, out: StrPath) -> None:
         """Write the table alone as one read-only file. It atomically replaces a frozen store at `out`."""
@@ -216,21 +222,22 @@ class Store:
         """Verify checksums, totals, and that table and ledger agree. A sound store gives []."""
         from keyratio.storage.checking import check_in_child
 
-        return check_in_child(self.path)
+        return check_in_child(self._connection.location)
 
     # Reading
 
-    @contextmanager
-    def _reading(self) -> Iterator[tuple[View, Snapshot]]:
-        with self._connection.snapshot() as snapshot:
+    def _ask(self, action: Callable[[View, Snapshot], Result]) -> Result:
+        def with_view(snapshot: Snapshot) -> Result:
             view = self._view
             if view.manifest is not snapshot.manifest:
                 view = self._view = View(view.name, snapshot.manifest, self._budget)
             view.version = snapshot.version
-            try:
-                yield view, snapshot
-            except BadRecord as error:
-                raise UsageError(str(error)) from None
+            return action(view, snapshot)
+
+        try:
+            return self._connection.read(with_view)
+        except BadRecord as error:
+            raise UsageError(str(error)) from None
 
     def ratio(
         self,
@@ -268,35 +275,37 @@ class Store:
     ) -> Scores:
         """`ratio` for many keys, from one snapshot."""
         listed = keys if type(keys) is list else keys.tolist() if isinstance(keys, np.ndarray) else list(cells(keys))
-        with self._reading() as (view, snapshot):
-            return view.ratios(snapshot, view.probes(listed), Ask(label, against, estimator, theta, lam))
+        ask = Ask(label, against, estimator, theta, lam)
+        return self._ask(lambda view, snapshot: view.ratios(snapshot, view.probes(listed), ask))
 
     def counts(self, key: Text, label: Label, *, against: Label = "all") -> Counts | None:
         """The four counts behind a ratio; None if a frozen store did not keep the key."""
-        with self._reading() as (view, snapshot):
-            return view.counts(snapshot, view.probes([key]), label, against)[0]
+        return self._ask(lambda view, snapshot: view.counts(snapshot, view.probes([key]), label, against)[0])
 
     def lookup(
         self, keys: Iterable[Text], label: Label, **query: Unpack[AskOptions]
     ) -> list[tuple[tuple[str, ...], float, Counts | None]]:
         """Each key as stored, with its ratio and its counts, all from one snapshot."""
         listed, ask = list(cells(keys)), ask_of(label, query)
-        with self._reading() as (view, snapshot):
+
+        def look_up(view: View, snapshot: Snapshot) -> list[tuple[tuple[str, ...], float, Counts | None]]:
             probes = view.probes(listed)
             scores, counts = view.ratios(snapshot, probes, ask), view.counts(snapshot, probes, label, ask.against)
             return list(zip(map(probes.words, range(probes.count)), scores.tolist(), counts, strict=True))
+
+        return self._ask(look_up)
 
     def top(self, label: Label, k: int | None = 20, **query: Unpack[RankOptions]) -> list[Row]:
         """The `k` best keys, or all for None. Ties rank by f_nu, then by key."""
         if k is not None and (not isinstance(k, int | np.integer) or k < 0):
             raise UsageError(f"k must be a whole number of at least 0, or None, not {k!r}")
-        with self._reading() as (view, snapshot):
-            return ranking.top(ranking.scan(view, snapshot, *ranking.parse(label, query)), k)
+        asked = ranking.parse(label, query)
+        return self._ask(lambda view, snapshot: ranking.top(ranking.scan(view, snapshot, *asked), k))
 
     def ranked(self, label: Label, **query: Unpack[RankOptions]) -> Iterator[Row]:
         """Every key in `top`'s order, streamed within the memory budget."""
-        with self._reading() as (view, snapshot):
-            return ranking.ranked(ranking.scan(view, snapshot, *ranking.parse(label, query)), self._budget.tally)
+        asked = ranking.parse(label, query)
+        return self._ask(lambda view, last: ranking.ranked(ranking.scan(view, last, *asked), self._budget.tally))
 
     def export(self, label: Label, out: StrPath, *, format: str | None = None, **query: Unpack[RankOptions]) -> int:
         """Write `ranked` as TSV, CSV, JSON Lines or Parquet, by `out`'s suffix. Return the number of rows."""
@@ -309,18 +318,19 @@ class Store:
         from keyratio.querying import scoring
 
         texts = (as_text(document) for document in cells(documents))
-        return scoring.score_texts(self._reading, texts, ask_of(label, query))
+        return scoring.score_texts(self._ask, texts, ask_of(label, query))
 
     def score_file(
         self, paths: Paths, label: Label, *, on_bad: Callable[[], None] | None = None, **options: Any
     ) -> Iterator[dict[str, Any]]:
         """Each record's fields with its `score`, `matches` and `ngrams`. Takes query and reading options."""
         from keyratio.querying import scoring
-        from keyratio.reading.source import sources_for
+        from keyratio.reading.options import Reading
+        from keyratio.reading.source import find_sources
 
         ask = ask_of(label, take(options, AskOptions))
         unlabelled: Any = {"label_field": "", "contexts": "none"} | options
-        return scoring.score_sources(self._reading, sources_for(paths, None, unlabelled), ask, on_bad)
+        return scoring.score_sources(self._ask, find_sources(paths, Reading.of(None, unlabelled)), ask, on_bad)
 
     def explain(self, document: Text, label: Label, **query: Unpack[AskOptions]) -> list[Evidence]:
         """The keys behind a document's score, largest share first."""
@@ -328,7 +338,24 @@ class Store:
 
         documents = Documents(self._connection.manifest().settings)
         documents.add_text(as_text(document))
-        return documents.explain(self._reading, ask_of(label, query))
+        return documents.explain(self._ask, ask_of(label, query))
+
+
+# For the package's other modules.
+
+
+def writer_of(store: Store) -> Writer:
+    store._connection.require_writer()
+    assert store._writer is not None
+    return store._writer
+
+
+def connection_of(store: Store) -> Connection:
+    return store._connection
+
+
+def read(store: Store, action: Callable[[View, Snapshot], Result]) -> Result:
+    return store._ask(action)
 
 
 def _reopen(path: Path, budget: Budget) -> Store:

@@ -9,7 +9,7 @@ import sys
 import click
 
 import keyratio
-from keyratio.cli import counting, maintenance, measuring, querying
+from keyratio.cli import adding, counting, maintenance, measuring, querying
 from keyratio.cli.output import say
 
 
@@ -28,7 +28,7 @@ def command() -> None:
     """
 
 
-for module in (counting, querying, maintenance, measuring):
+for module in (adding, counting, querying, maintenance, measuring):
     for member in vars(module).values():
         if isinstance(member, click.Command):
             command.add_command(member)
@@ -41,5 +41,7 @@ def main() -> None:
     try:
         command(prog_name="keyratio")
     except (keyratio.Error, OSError) as error:
-        say(f"error: {error}")
+        failures = getattr(error, "added", None)
+        for message in failures.failed.values() if failures else [error]:
+            say(f"error: {message}")
         sys.exit(1)

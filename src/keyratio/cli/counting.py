@@ -1,136 +1,22 @@
-"""Commands that count files."""
+"""Commands that count files with no live store."""
 
 from __future__ import annotations
 
-import signal
-import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import keyratio
 from keyratio.cli import options
-from keyratio.cli.output import counted, on_terminal, progress_bar, say, show, size
-from keyratio.reading.options import ReadOptions
-from keyratio.settings import take
-
-if TYPE_CHECKING:
-    from keyratio.writing.ingestion import Added
-
-label_option = click.option(
-    "--label", multiple=True, metavar="L", help="Count everything in the files under this label."
-)
-
-
-@contextmanager
-def _stop_on_signal() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM asks for a clean stop; a second one ends the process as usual."""
-    stop, received = threading.Event(), []
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-
-    def restore() -> None:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-    def request_stop(number: int, _: object) -> None:
-        received.append(number)
-        stop.set()
-        restore()
-
-    for number in before:
-        signal.signal(number, request_stop)
-    try:
-        yield stop
-    finally:
-        restore()
-    if received:
-        sys.exit(128 + received[0])
-
-
-def _skipped(bad_records: int) -> str:
-    return f", skipping {counted(bad_records, 'bad record')}" if bad_records else ""
-
-
-def _report(store: keyratio.Store, added: Added, started: float) -> None:
-    for path in added.already_counted[:10]:
-        say(f"{path}: already counted, so skipped; --again counts it anew")
-    if len(added.already_counted) > 10:
-        say(f"skipped {len(added.already_counted) - 10:,} more files that are already counted")
-    info, formats = store.info(), ", ".join(sorted(set(filter(None, added.files.values()))))
-    files = counted(len(added.files), "file") + (f" ({formats})" if formats else "")
-    labels = counted(len(info.labels), "label") + (f" ({', '.join(info.labels)})" if 0 < len(info.labels) < 7 else "")
-    say(
-        f"{'Stopped at a commit. ' * added.stopped}Added {counted(added.ngrams, 'n-gram')} from {files} in "
-        f"{time.monotonic() - started:.1f} s{_skipped(added.bad_records)}; the store has {labels} and "
-        f"{counted(info.promoted, 'promoted key')}, in {size(info.file_bytes)}."
-    )
-
-
-@click.command()
-@click.argument("store")
-@click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@label_option
-@options.settings
-@options.max_ledger
-@options.resources
-@options.reading
-@click.option("--again", is_flag=True, help="Count the files from the start, even if they were counted before.")
-@click.option(
-    "--interval",
-    type=float,
-    default=5.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="Commit at least this often.",
-)
-@click.option("--wait", is_flag=True, help="Wait for another writer to finish.")
-@options.scheduler
-def add(
-    store: str,
-    files: tuple[str, ...],
-    label: tuple[str, ...],
-    again: bool,
-    interval: float,
-    scheduler: str | None,
-    **rest: Any,
-) -> None:
-    """Count files into STORE, creating it if need be.
-
-    A FILE may be a folder, compressed, or - for standard input. Run the same command again to resume, or to
-    add what a file has gained. --theta, --ngrams, --tokenizer, --lowercase and --max-ledger are saved with
-    the store.
-    """
-    from keyratio.reading.source import sources_for
-
-    started, chosen = time.monotonic(), options.given(rest)
-    reading = take(chosen, ReadOptions)
-    paths = [source.path for source in sources_for(files, label, reading)]  # so that a mistake leaves no new store
-    with keyratio.open(store, "c", **chosen) as opened:
-        if scheduler:
-            from keyratio import distributed
-
-            _report(
-                opened,
-                distributed.add_files(scheduler, opened, paths, label, again=again, **reading),
-                started,
-            )
-            return
-        with _stop_on_signal() as stop:
-            with progress_bar() as progress:
-                added = opened.add_files(
-                    paths, label, again=again, interval=interval, progress=progress, stop=stop, **reading
-                )
-            _report(opened, added, started)
+from keyratio.cli.output import on_terminal, progress_bar, say, show, skipping
+from keyratio.wording import counted
 
 
 @click.command()
 @click.argument("out")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@label_option
+@options.label
 @options.background
 @options.settings
 @options.resources
@@ -151,7 +37,7 @@ def build(out: str, files: tuple[str, ...], label: tuple[str, ...], scheduler: s
             built = keyratio.build(out, files, label, progress=progress, **chosen)
     say(
         f"Built {out} from {counted(built.ngrams, 'n-gram')} in {time.monotonic() - started:.1f} s"
-        f"{_skipped(built.bad_records)}; it keeps {counted(built.promoted, 'key')}."
+        f"{skipping(built.bad_records)}; it keeps {counted(built.promoted, 'key')}."
     )
 
 

@@ -9,7 +9,8 @@ import click
 
 import keyratio
 from keyratio.cli import options
-from keyratio.cli.output import counted, say, size
+from keyratio.cli.output import say, size
+from keyratio.wording import counted
 
 store_and_out = options.group(click.argument("store"), click.argument("out"))
 

@@ -44,7 +44,9 @@ resources = group(
 )
 cutoff = click.option("--cutoff", type=int, metavar="RANK", help="The last rank that counts.  [default: 4000]")
 max_ledger = click.option("--max-ledger", metavar="SIZE", help="Cap the ledger; past the cap, counts are bounds.")
+wait = click.option("--wait", is_flag=True, help="Wait for another writer to finish.")
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Count on this Dask cluster.")
+label = click.option("--label", multiple=True, metavar="L", help="Count everything in the files under this label.")
 background = files("--background", "Text that counts towards the total alone.")
 
 theta = click.option(

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from keyratio.querying.exporting import cell_text, json_text, printable, row_writer
+from keyratio.querying.exporting import cell_text, json_text, row_writer
+from keyratio.wording import counted, printable
 
 _PAGE_ROWS = 1000
 
@@ -18,8 +19,8 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def skipping(bad_records: int) -> str:
+    return f", skipping {counted(bad_records, 'bad record')}" if bad_records else ""
 
 
 def size(nbytes: float) -> str:

@@ -11,8 +11,9 @@ import click
 
 import keyratio
 from keyratio.cli import options
-from keyratio.cli.output import counted, on_terminal, say, show, show_records, size
+from keyratio.cli.output import on_terminal, say, show, show_records, size
 from keyratio.querying.exporting import FORMATS, from_cell
+from keyratio.wording import counted
 
 store_and_label = options.group(click.argument("store"), click.argument("label"))
 
@@ -65,10 +66,15 @@ def get(store: str, label: str, keys: tuple[str, ...], as_json: bool, **rest: An
 
 @click.command()
 @click.argument("store")
+@click.option("--files", is_flag=True, help="List the files that it has counted instead.")
 @options.as_json
-def info(store: str, as_json: bool) -> None:
+def info(store: str, files: bool, as_json: bool) -> None:
     """Show a store's settings, size, labels and checkpoints."""
     with keyratio.open(store) as opened:
+        if files:
+            from keyratio.writing.bookmarks import CountedFile
+
+            return show(CountedFile._fields, opened.files(), as_json)
         facts: dict[str, Any] = asdict(opened.info()) | {"checkpoints": dict(opened.checkpoints)}
     if as_json:
         return show_records([facts])

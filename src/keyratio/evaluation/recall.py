@@ -18,12 +18,12 @@ from keyratio.kernel.rows import Keys
 from keyratio.labels import Label, label_name
 from keyratio.querying import ranking
 from keyratio.querying.ranking import Filter, Scored
-from keyratio.querying.view import Ask, Scores
+from keyratio.querying.view import Ask, Scores, View
 from keyratio.reading.options import ReadOptions
 from keyratio.reading.source import Paths, Source
-from keyratio.reading.stream import is_pipe
-from keyratio.store import Store
-from keyratio.writing.intake import Intake
+from keyratio.storage.snapshot import Snapshot
+from keyratio.store import Store, read
+from keyratio.writing.planning import distinct_spans
 from keyratio.writing.shards import count_in_memory
 
 DEFAULT_CUTOFF = 4000
@@ -67,10 +67,10 @@ def labelled_sources(files: Paths, label: Label, background: Paths, options: Rea
     """Files with no labels of their own carry `label`; background files carry none."""
     main, others = sources_of(files, None, background, options)
     for at, source in enumerate(main):
-        if is_pipe(source.path):
+        if source.pipe:
             raise InputError(f"{source.path}: a pipe cannot be read twice; save it to a file")
         if source.peek().format in ("text", "counts") or source.reading.label_field == "":
-            main[at] = replace(source, reading=replace(source.reading, labels=(label_name(label),)))
+            main[at] = source._replace(reading=replace(source.reading, labels=(label_name(label),)))
     return main + others
 
 
@@ -83,8 +83,8 @@ class HeldOut:
 
     @classmethod
     def read(cls, store: Store, label: Label, sources: Sequence[Source]) -> HeldOut:
-        intake = Intake(replace(store._connection.manifest().settings, max_ledger=None), store._budget)
-        shard, [(totals, labelled)] = count_in_memory(intake, intake.whole(sources), 1)
+        settings, budget = read(store, lambda view, _: (view.manifest.settings, view.budget))
+        shard, [(totals, labelled)] = count_in_memory(settings, budget, distinct_spans(sources, settings), 1)
         correct = labelled.keys[labelled.labels == shard.labels.get(label_name(label), -1)]
         names = ", ".join(source.path for source in sources[:3])
         if not len(correct):
@@ -103,7 +103,7 @@ class Trial:
     """A store's counts for the keys of one test set, ready to be scored in many ways."""
 
     def __init__(self, store: Store, label: Label, against: Label, held_out: HeldOut) -> None:
-        with store._reading() as (view, snapshot):
+        def take_counts(view: View, snapshot: Snapshot) -> None:
             manifest = view.manifest
             self.floor = manifest.settings.floor if manifest.frozen or not manifest.exact else 0
             ask = Ask(label, against, theta=self.floor)
@@ -112,6 +112,8 @@ class Trial:
             self._known = Scored.joined(
                 [part.take(np.flatnonzero(members(part.keys, held_out.keys))) for part in parts]
             )
+
+        read(store, take_counts)
         hits = members(self._known.keys, held_out.correct).astype(np.float64)
         # Every other test key scores 0.
         self._sizes = np.append(np.ones(len(hits)), len(held_out.keys) - len(hits))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
@@ -18,9 +17,10 @@ from keyratio.jobs.building import Builder
 from keyratio.labels import Label
 from keyratio.reading.options import ReadOptions
 from keyratio.reading.source import Paths, Source
+from keyratio.replacing import scratch_folder
 from keyratio.settings import SMALLEST_SIZE, Orders, Settings, non_negative, parse_size
 from keyratio.storage import copying
-from keyratio.store import Store, open
+from keyratio.store import Store, connection_of, open, writer_of
 from keyratio.writing.ingestion import Ingestion
 
 DEFAULT_THETAS = (0, 1, 2, 3, 4, 5, 9)
@@ -99,13 +99,12 @@ def trade_offs(
     budget = Budget.of(parse_size(memory), threads)
     sources = labelled_sources(files, label, background, options)
     test_sources = labelled_sources(test, label, test_background, options) if test else []
-    with TemporaryDirectory(prefix="keyratio-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         costs = {"live": in_child(partial(_count, folder / "live", sources, settings, budget))}
         with open(folder / "live", memory=budget.memory) as live:
             live.top(label, 0)
             held_out = HeldOut.read(live, label, test_sources) if test else None
-            measure = _Measure(label, held_out, cutoff)
+            measure = _Measure(label, held_out, cutoff, budget)
             thresholds = [measure.threshold(live, value, folder / "frozen") for value in sweep]
             cap = cap or max(SMALLEST_SIZE, live.info().ledger_bytes // 4)
         costs["capped"] = in_child(partial(_count, folder / "capped", sources, settings.given(max_ledger=cap), budget))
@@ -119,7 +118,7 @@ def trade_offs(
 def _count(path: Path, sources: Sequence[Source], settings: Settings, budget: Budget) -> None:
     choices: dict[str, Any] = vars(settings) | vars(budget)
     with open(path, "c", **choices) as store:
-        Ingestion(store._connection, budget).run(sources, again=False)
+        Ingestion(writer_of(store)).run(sources)
 
 
 def _build(path: Path, sources: Sequence[Source], settings: Settings, budget: Budget) -> None:
@@ -131,6 +130,7 @@ class _Measure:
     label: Label
     held_out: HeldOut | None
     cutoff: int
+    budget: Budget
 
     def _auc(self, store: Store) -> float | None:
         if self.held_out is None:
@@ -138,7 +138,7 @@ class _Measure:
         return Trial(store, self.label, "all", self.held_out).run("l1", store.theta, None, self.cutoff).auc
 
     def threshold(self, live: Store, theta: float, path: Path) -> Threshold:
-        copying.freeze(live._connection, path, live._budget, theta)
+        copying.freeze(connection_of(live), path, self.budget, theta)
         any_key = ("the",) * live.info().ngrams[0]
 
         def load() -> None:
@@ -150,7 +150,7 @@ class _Measure:
         def load_all() -> Store:
             nonlocal keys
             keys = 0
-            store = open(path, memory=live._budget.memory)
+            store = open(path, memory=self.budget.memory)
             rows = store.ranked(self.label)
             while some := [row.key for row in islice(rows, 10_000)]:
                 keys += len(store.ratios(some, self.label))

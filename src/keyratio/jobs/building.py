@@ -7,8 +7,7 @@ counted in full and then pruned like any other key, so the result is exact.
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,19 +15,20 @@ from typing import Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
 from keyratio.errors import InputError
-from keyratio.kernel.rows import TOTAL, Rows
+from keyratio.kernel.rows import TOTAL
 from keyratio.kernel.slabs import NEEDS_PREFIX, NEEDS_SUFFIX, KeyFilter, SlabMaker
 from keyratio.labels import Labels
 from keyratio.reading.options import Reading, ReadOptions
-from keyratio.reading.source import Paths, Source, find_files
-from keyratio.reading.stream import Position, is_pipe
+from keyratio.reading.source import Paths, Source, find_sources
 from keyratio.settings import Orders, Settings, parse_size
 from keyratio.storage import copying
 from keyratio.storage.connection import Connection, StrPath, resolve
 from keyratio.storage.creation import require_room, scratch_store
-from keyratio.storage.draft import Draft, Step
-from keyratio.writing.ingestion import Progress, missing_label_field
-from keyratio.writing.intake import Intake, Work
+from keyratio.writing.ingestion import Gauge, Progress, missing_label_field
+from keyratio.writing.intake import Counted
+from keyratio.writing.planning import distinct_spans
+from keyratio.writing.visits import Span
+from keyratio.writing.writer import Writer
 
 
 @dataclass
@@ -48,10 +48,10 @@ def sources_of(
     """Files that may carry labels, and background files that count towards the total alone."""
     reading = Reading.of(label, options)
     unlabelled = replace(reading, labels=(), label_field="", contexts="none")
-    main, others = find_files(files), find_files(background)
-    for path in set(map(os.path.realpath, main)) & set(map(os.path.realpath, others)):
+    main, others = find_sources(files, reading), find_sources(background, unlabelled)
+    for path in {source.real for source in main} & {source.real for source in others}:
         raise InputError(f"{path} is also in the background, and would count twice; list it once")
-    return [Source(path, reading) for path in main], [Source(path, unlabelled) for path in others]
+    return main, others
 
 
 def nothing_labelled(sources: Sequence[Source]) -> InputError:
@@ -79,7 +79,7 @@ def build(
     settings = Settings().given(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase)
     sources = [source for side in sources_of(files, label, background, options) for source in side]
     for source in sources:
-        if is_pipe(source.path):
+        if source.pipe:
             raise InputError(f"{source.path}: a pipe cannot be read twice; save it to a file, or use `keyratio add`")
     require_room(resolve(out), frozen=True)
     builder = Builder(resolve(out), settings, Budget.of(parse_size(memory), threads), progress)
@@ -94,7 +94,7 @@ def _needed_parts(label: str) -> int:
 
 class Builder:
     def __init__(self, out: Path, settings: Settings, budget: Budget, progress: Progress | None = None) -> None:
-        self._out, self._settings, self._progress = out, settings, progress
+        self._out, self._settings = out, settings
         self._filter_limit = budget.memory // 4
         self._budget = replace(budget, memory=budget.memory - self._filter_limit)
         self._built = Built()
@@ -102,22 +102,22 @@ class Builder:
         self._filter: KeyFilter | None = None
         self._survivors = 0
         self._has_tables = False
-        self._seen: dict[str, Position | None] = {}
-        self._done_bytes = self._all_bytes = 0
+        self._gauge = Gauge(progress)
 
     def run(self, sources: Sequence[Source]) -> Built:
-        labelled = [source for source in sources if source.reading.may_label]
-        unlabelled = [source for source in sources if not source.reading.may_label]
+        spans = distinct_spans(sources, self._settings)
+        labelled = [span for span in spans if span.source.reading.may_label]
+        unlabelled = [span for span in spans if not span.source.reading.may_label]
         low, high = self._settings.ngrams
-        sizes = [sum(os.path.getsize(source.path) for source in side) for side in (labelled, unlabelled)]
-        self._all_bytes = sizes[0] * (high - low + 2) + sizes[1]
+        sizes = [sum(span.source.stamp.size for span in side) for side in (labelled, unlabelled)]
+        self._gauge.all_bytes = sizes[0] * (high - low + 2) + sizes[1]
         for order in self._settings.orders:
             before = self._survivors
             self._mine(labelled, order)
             if self._survivors == before and not self._has_tables:
                 break
         if not self._labels:
-            raise nothing_labelled(labelled)
+            raise nothing_labelled([span.source for span in labelled])
         with scratch_store(self._out, self._settings) as store:
             self._count(store, labelled + unlabelled, partial(SlabMaker, low, high, self._filter))
             manifest = store.manifest()
@@ -125,14 +125,14 @@ class Builder:
             copying.freeze(store, self._out, self._budget)
         return self._built
 
-    def _mine(self, sources: list[Source], order: int) -> None:
+    def _mine(self, spans: list[Span], order: int) -> None:
         # A table of counts may list a pattern without its parts, so with one, no level prunes the next.
         only = None if self._has_tables else self._filter
         parts = [0] * (max(self._labels.values(), default=0) + 1)
         for name, label in self._labels.items():
             parts[label] = _needed_parts(name)
         with scratch_store(self._out, self._settings) as store:
-            candidates = self._count(store, sources, partial(SlabMaker, order, order, only, parts))
+            candidates = self._count(store, spans, partial(SlabMaker, order, order, only, parts))
             self._built.peak_candidates = max(self._built.peak_candidates, self._survivors + candidates)
             with store.snapshot() as snapshot:
                 manifest = snapshot.manifest
@@ -147,41 +147,21 @@ class Builder:
                     self._filter.add(rows.keys[above], rows.labels[above])
                     self._survivors += int(above.sum())
 
-    def _count(self, store: Connection, sources: Sequence[Source], new_maker: Callable[[], SlabMaker]) -> int:
+    def _count(self, store: Connection, spans: Sequence[Span], new_maker: Callable[[], SlabMaker]) -> int:
         """One pass into a scratch store. Return the number of labelled rows that it drained."""
-        intake, draft = (
-            Intake(self._settings, self._budget, self._labels, new_maker),
-            Draft(store, self._budget),
-        )
-        sizes: list[int] = []
-
-        def measured(step: Step) -> tuple[Rows, Rows]:
-            totals, labelled = step.load()
-            sizes.append(len(labelled))
-            return totals, labelled
-
-        def spill(*, keep_ledger: bool = True) -> None:
-            fresh = intake.tally.drain()
-            steps = (step._replace(load=partial(measured, step)) for step in fresh.steps)
-            draft.absorb(fresh._replace(steps=steps), keep_ledger=keep_ledger)
-
-        self._built.bad_records = intake.read(self._work(intake, sources), spill)
-        spill(keep_ledger=False)
-        draft.publish()
-        self._labels |= draft.manifest.labels
-        self._built.passes += 1
-        return sum(sizes)
-
-    def _work(self, intake: Intake, sources: Sequence[Source]) -> Iterator[Work]:
-        for source in sources:
-            last = None
-            with source.open(self._settings, intake.chunk_size) as opened:
-                for chunk in filter(None, opened.chunks()):
-                    self._has_tables |= bool(chunk.tables)
-                    last = chunk.position
-                    yield Work(source, chunk)
-                    if self._progress:
-                        self._progress(self._done_bytes + opened.stream.bytes_read(), self._all_bytes)
-                self._done_bytes += opened.stream.bytes_read()
-            if self._seen.setdefault(source.path, last) != last:
+        writer = Writer(store, self._budget)
+        with writer.turn(new_maker, self._labels):
+            self._built.bad_records = writer.intake.read(spans, self._see)
+            writer.spill(keep_ledger=False)
+            writer.commit()
+        self._gauge.end_file()
+        for source in (span.source for span in spans):
+            if not source.is_unchanged():
                 raise InputError(f"{source.path}: it changed between passes; build from files that stay as they are")
+        self._labels |= store.manifest().labels
+        self._built.passes += 1
+        return writer.labelled_rows
+
+    def _see(self, counted: Counted) -> None:
+        self._has_tables |= any(entry.rows for entry in counted.entries)
+        self._gauge.see(counted)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from keyratio.errors import InputError
 from keyratio.querying.ranking import RankOptions, Row
-from keyratio.reading.options import ReadOptions
-from keyratio.reading.source import Paths, find_files
+from keyratio.reading.options import Reading, ReadOptions
+from keyratio.reading.source import Paths, find_sources
+from keyratio.replacing import scratch_folder
 from keyratio.settings import take
-from keyratio.store import Store, open
-from keyratio.writing.ingestion import Progress
+from keyratio.store import Store, open, writer_of
+from keyratio.writing.ingestion import Gauge, Progress
+from keyratio.writing.planning import distinct_spans
 
 
 class Comparison(NamedTuple):
@@ -26,12 +27,7 @@ class Comparison(NamedTuple):
 
 @contextmanager
 def temporary_store(**settings: Any) -> Iterator[Store]:
-    from tempfile import TemporaryDirectory
-
-    with (
-        TemporaryDirectory(prefix="keyratio-") as folder,
-        open(Path(folder, "store"), "c", **settings) as store,
-    ):
+    with scratch_folder() as folder, open(folder / "store", "c", **settings) as store:
         yield store
 
 
@@ -51,15 +47,21 @@ def compare(
     """
     theta = options.get("theta")
     query, reading = take(options, RankOptions), take(options, ReadOptions)
-    sides = {"a": (find_files(a), reading), "b": (find_files(b), reading if b_options is None else b_options)}
+    own_labels_only: Any = {"label_field": "", "contexts": "none"}
+    sides = [
+        find_sources(a, Reading.of("a", reading | own_labels_only)),
+        find_sources(b, Reading.of("b", (reading if b_options is None else b_options) | own_labels_only)),
+    ]
     with temporary_store(theta=theta, **options) as store:
-        bad_records = 0
-        for side, (files, how) in sides.items():
-            own_labels_only: Any = how | {"label_field": "", "contexts": "none"}
-            added = store.add_files(files, side, again=True, progress=progress, **own_labels_only)
-            if not added.ngrams:
-                raise InputError(f"{', '.join(files[:3])}: no n-grams to compare; check the files and --ngrams")
-            bad_records += added.bad_records
+        writer, bad_records = writer_of(store), 0
+        gauge = Gauge(progress, sum(source.stamp.size for side in sides for source in side))
+        for sources in sides:
+            with writer.turn():
+                bad_records += writer.intake.read(distinct_spans(sources, writer.intake.settings), gauge.see)
+                writer.commit()
+            if not writer.ngrams:
+                names = ", ".join(source.path for source in sources[:3])
+                raise InputError(f"{names}: no n-grams to compare; check the files and --ngrams")
         return Comparison(_typical(store, "a", "b", k, query), _typical(store, "b", "a", k, query), bad_records)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from keyratio.budget import DEFAULT_MEMORY, Budget
 from keyratio.errors import UsageError
 from keyratio.kernel.rows import Rows
+from keyratio.labels import LabelIds
 from keyratio.settings import parse_size
 from keyratio.storage import copying
 from keyratio.storage.checking import check_in_child
@@ -19,7 +20,9 @@ from keyratio.storage.creation import new_store
 from keyratio.storage.draft import Draft, Step
 from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, TOTALS, Manifest
 from keyratio.storage.snapshot import Snapshot, ranges_for
-from keyratio.store import Store
+from keyratio.store import Store, connection_of
+from keyratio.writing.bookmarks import bookmarks_in
+from keyratio.writing.overlaps import JointBookmarks
 from keyratio.writing.shards import Relabelling, Shard
 
 
@@ -34,16 +37,18 @@ def merge(
     budget = Budget.of(parse_size(memory), threads)
     if isinstance(stores, str | Path):
         raise UsageError("expected several stores but got one path; put it in a list")
-    paths = [store.path if isinstance(store, Store) else resolve(store) for store in stores]
+    paths = [connection_of(store).location if isinstance(store, Store) else resolve(store) for store in stores]
     with ExitStack() as held:
         connections = [held.enter_context(closing(Connection(path))) for path in paths]
         _require_mergeable(paths, [connection.manifest() for connection in connections])
-        target = held.enter_context(new_store(resolve(out), connections[0].manifest().settings, frozen=False))
+        target = held.enter_context(
+            new_store(resolve(out), connections[0].manifest().settings, frozen=False, of=connections)
+        )
         snapshots = [held.enter_context(connection.snapshot()) for connection in connections]
         manifests = [snapshot.manifest for snapshot in snapshots]
         _require_mergeable(paths, manifests)  # again, now that they cannot change
         notes = _joint_notes(paths, snapshots)
-        relabelling = Relabelling([Shard(manifest.labels, manifest.totals) for manifest in manifests], {})
+        relabelling = Relabelling([Shard(manifest.labels, manifest.totals) for manifest in manifests], LabelIds({}))
 
         def steps() -> Iterator[Step]:
             for bounds in ranges_for(sum(manifest.nbytes(TOTALS, LABELLED) for manifest in manifests), budget.step):
@@ -92,23 +97,17 @@ def _require_mergeable(paths: Sequence[Path], manifests: Sequence[Manifest]) -> 
 
 def _joint_notes(paths: Sequence[Path], snapshots: Sequence[Snapshot]) -> Mapping[str, Mapping[str, Any]]:
     checkpoints: dict[str, Any] = {}
-    files: dict[str, Any] = {}
+    files = JointBookmarks()
     for path, snapshot in zip(paths, snapshots, strict=True):
         with explained(path):
-            own_checkpoints, own_files = snapshot.notes(CHECKPOINTS), snapshot.notes(FILES)
+            own_checkpoints = snapshot.checkpoints()
+            files.add_store(path, bookmarks_in(snapshot))
         for name, value in own_checkpoints.items():
             if checkpoints.setdefault(name, value) != value:
                 raise UsageError(
                     f"the checkpoint {name!r} is {value!r} in {path} and {checkpoints[name]!r} in an earlier "
                     "store; delete one in a batch, or give each shard's checkpoints their own names"
                 )
-        for name, note in own_files.items():
-            # The same path with other content is another machine's file.
-            if name in files and files[name]["position"] == note["position"] and note["position"][2]:
-                raise UsageError(
-                    f"{name} was counted into {path} and into an earlier store, so it would count twice; leave one out"
-                )
-            files[name] = note
     return {CHECKPOINTS: checkpoints, FILES: files}
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import json
 import math
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -14,17 +13,13 @@ from typing import IO, Any
 
 from keyratio.errors import UsageError, import_extra
 from keyratio.querying.ranking import Row
+from keyratio.replacing import new_file
+from keyratio.wording import UNPRINTABLE, printable
 
 FORMATS = ("tsv", "csv", "jsonl", "parquet")
 
-# Controls, which drive terminals and break rows, and overrides that reverse the text after them.
-_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"('*|\s+)[=+\-@]")
 _NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def cell_text(value: Any) -> str:
@@ -37,7 +32,7 @@ def cell_text(value: Any) -> str:
 def json_text(value: Any) -> str:
     """Strict JSON. An infinity, which JSON lacks, is the string "Infinity"."""
     text = json.dumps(_finite(value), ensure_ascii=False, default=str)
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def _finite(value: Any) -> Any:
@@ -79,17 +74,11 @@ def export(rows: Callable[[], Iterator[Row]], out: Path, format: str | None) -> 
             f"{out}: cannot tell the format; end the name in, or pass --format with, one of {', '.join(FORMATS)}"
         )
     ranked = rows()
-    direct = out.exists() and not out.is_file()  # a device or a pipe
-    partial = out if direct else out.with_name(f".{out.name}.{os.getpid()}.tmp")
     try:
-        count = _write_parquet(ranked, partial) if format == "parquet" else _write_text(ranked, partial, format)
-        os.replace(partial, out)
+        with new_file(out) as path:
+            return _write_parquet(ranked, path) if format == "parquet" else _write_text(ranked, path, format)
     except OSError as error:
         raise UsageError(f"{out}: cannot write it ({error.strerror or error}); check the folder") from None
-    finally:
-        if not direct and os.path.exists(partial):
-            partial.unlink()
-    return count
 
 
 def _write_text(rows: Iterator[Row], path: Path, format: str) -> int:

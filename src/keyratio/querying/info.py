@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from keyratio.kernel.rows import TOTAL
 from keyratio.storage.connection import Connection
-from keyratio.storage.manifest import FORMAT, LEDGER, TABLE
+from keyratio.storage.manifest import LEDGER, TABLE
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def describe(connection: Connection) -> Info:
     }
     return Info(
         path=str(connection.path),
-        format=FORMAT,
+        format=manifest.format,
         frozen=manifest.frozen,
         exact=manifest.exact,
         **vars(manifest.settings),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ TOKENS_AT_ONCE = 50_000
 CHUNK_BYTES = 256 << 10
 RESULT_NAMES = ("score", "matches", "ngrams")
 
-Opener = Callable[[], AbstractContextManager[tuple[View, Snapshot]]]
+Opener = Callable[[Callable[[View, Snapshot], Any]], Any]  # runs a function on the last commit
 
 
 class Evidence(NamedTuple):
@@ -60,9 +59,9 @@ class Documents:
 
     def _look_up(self, reading: Opener, ask: Ask) -> tuple[Probes, Integers, Integers, Scores]:
         probes = of_ngrams(self.tokens, *self.settings.ngrams)
-        with reading() as (view, snapshot):
-            question = view.question(ask)
-            f_nu, f_de = view.find(snapshot, probes, question)
+        question, (f_nu, f_de) = reading(
+            lambda view, snapshot: (asked := view.question(ask), view.find(snapshot, probes, asked))
+        )
         floored = np.maximum(f_de, UNSEEN) if ask.estimator in RATIOS else f_de
         return probes, f_nu, f_de, question.scores(f_nu, floored, probes.column("order"))
 
@@ -125,9 +124,7 @@ def score_sources(
 
 
 def _start(reading: Opener, ask: Ask) -> Documents:
-    with reading() as (view, _):
-        view.question(ask)
-        return Documents(view.manifest.settings)
+    return Documents(reading(lambda view, _: view.question(ask) and view.manifest.settings))
 
 
 def _add_records(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from keyratio.errors import BadRecord
+from keyratio.kernel.splitting import count_lines
 from keyratio.reading.reader import Reader, encoded_size
 from keyratio.reading.records import Layout, Record, Sentences
 
@@ -100,6 +102,13 @@ class ConllReader(Reader):
     def complete(self, data: bytes) -> int:
         match = _UP_TO_BLANK_LINE.match(data)
         return match.end() if match else 0
+
+    def half_written(self, tail: bytes) -> bool:
+        try:
+            Sentences(0, (), tail, self.layout, "none").add_to(self.settings.new_tokens())
+        except BadRecord as fault:
+            return fault.line == count_lines(tail)  # on a line that has no end
+        return False
 
     def parse(self, line: int, data: bytes) -> list[Record]:
         return [Sentences(line, self.reading.labels, data, self.layout, self.reading.contexts)]

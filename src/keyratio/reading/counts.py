@@ -82,6 +82,10 @@ class CountsReader(RowReader):
         # Keys hold quotation marks more often than such lists quote their cells.
         return (Row(at, at + 1, _unquoted(line, self.separator)) for at, line in enumerate(lines))
 
+    def lacks_cells(self, cells: list[str]) -> bool:
+        cells = trimmed(cells)
+        return len(cells) < max(2, self._columns.number + 1) or not _is_number(cells[self._columns.number])
+
     def record(self, line: int, cells: list[str]) -> Record | None:
         if self._halted:
             return None
@@ -120,7 +124,7 @@ class CountsReader(RowReader):
             yield chunk
         if total is not None:
             try:
-                self._tabulator.state_total(total)
+                self._tabulator.state_total(total if self.stream.offset and not self.skimming else None)
             except BadRecord as error:
                 raise self.refuse(str(error)) from None
             end = self.stream.position(settled=False)._replace(settled=start.settled, line=start.line)

@@ -85,6 +85,17 @@ class RowReader(Reader):
         ]
         return [record for record in records if record]
 
+    def half_written(self, tail: bytes) -> bool:
+        lines = decoded_lines(tail)
+        rows = list(self.rows_of(lines, final=True))
+        if lines and not list(self.rows_of(lines, final=False)):
+            # A quote is open. It is a stray one if whole rows follow it.
+            return 2 * sum(not self.lacks_cells(row.cells) for row in rows[1:]) < len(rows)
+        return any(self.lacks_cells(row.cells) for row in rows if any(map(str.strip, row.cells)))
+
+    def lacks_cells(self, cells: list[str]) -> bool:
+        raise NotImplementedError
+
     def last_record(self) -> Iterator[Chunk]:
         self._rows = list(self.rows_of(decoded_lines(self.stream.buffer), final=True))
         return super().last_record()
@@ -153,6 +164,9 @@ class TableReader(RowReader):
         for path in filter(None, paths):
             if [*map(plain, self._names)].count(plain(path[0])) > 1:
                 raise self.refuse(f"two columns are named {path[0]!r}; rename one", line)
+
+    def lacks_cells(self, cells: list[str]) -> bool:
+        return len(cells) < len(self._names)
 
     def record(self, line: int, cells: list[str]) -> Record | None:
         if len(cells) != len(self._names):

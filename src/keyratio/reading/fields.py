@@ -35,6 +35,7 @@ class FieldPicker:
             choices(reading.spans_field, SPANS_NAMES),
         ]
         self._paths: list[list[str]] = []
+        self.found_label = False
 
     def record(self, line: int, value: Any) -> Record:
         try:
@@ -57,6 +58,7 @@ class FieldPicker:
             raise BadRecord(no_such_field(self._wanted[0], fields, "--text-field"))
         labels = reading.labels
         if label is not _ABSENT:
+            self.found_label = True
             labels = tuple(dict.fromkeys(labels + label_names(label))) if labels else label_names(label)
         if isinstance(text, list):
             if tags is _ABSENT or tags is None:

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from keyratio.reading.conll import looks_tagged
+from keyratio.reading.names import live_name
 from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, TEXT_NAMES, plain
 from keyratio.reading.reader import Reader
 
@@ -41,7 +42,7 @@ def choose_format(probe: Reader) -> str:
         return reading.format
     if probe.stream.buffer.startswith(b"PAR1\x15"):
         return "parquet"
-    suffix = re.sub(r"\.(gz|bz2|xz|zst)$", "", probe.stream.name.lower()).rpartition(".")[2]
+    suffix = live_name(probe.stream.name.lower()).rpartition(".")[2]
     named = reading.format or _SUFFIXES.get(suffix)
     lines = [line for line in probe.head_lines()[:400] if line.strip()]
     first = lines[0].strip() if lines else ""

@@ -20,11 +20,25 @@ def _invalid(error: ValueError) -> str:
     return f"not valid JSON ({detail}); repair it"
 
 
+def _cut_short(text: str) -> bool:
+    """Whether the text is the start of a JSON value, and no more."""
+    try:
+        _decode(text)
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated") or not re.search(r'[,:\]}"]', text[error.pos :])
+    except (ValueError, RecursionError):
+        pass
+    return False
+
+
 class JsonLinesReader(Reader):
     splittable = True
 
     def __post_init__(self) -> None:
         self._picker = FieldPicker(self.reading)
+
+    def half_written(self, tail: bytes) -> bool:
+        return bool(tail.strip()) and _cut_short(tail.decode("utf-8", "replace").strip())
 
     def parse(self, line: int, data: bytes) -> list[Record]:
         records: list[Record] = []
@@ -76,15 +90,19 @@ class JsonReader(Reader):
     def parse(self, line: int, data: bytes) -> list[Record]:
         return self._parsed
 
+    def half_written(self, tail: bytes) -> bool:
+        rest = tail.decode("utf-8", "replace").lstrip(", \t\r\n")
+        return rest.rstrip(", \t\r\n") != self._closing and _cut_short(rest)
+
     def last_record(self) -> Iterator[Chunk]:
         # The closing bracket is not taken, so an array with more elements counts as the same file grown.
         rest = self.stream.buffer.decode("utf-8", "replace").strip(", \t\r\n")
-        if rest != self._closing:
+        if not self.waits() and rest != self._closing:
             raise (
                 self.refuse(*self._error) if rest else self.refuse("the array is never closed; is the file complete?")
             )
         yield Chunk([], self.stream.position(settled=True))
 
-    def long_record(self, window: bytes) -> Iterator[Chunk]:
+    def long_record(self, window: bytes) -> Iterator[Chunk | None]:
         self.too_long = f"{Reader.too_long}, or line {self._error[1]} is {self._error[0]}"
         return super().long_record(window)

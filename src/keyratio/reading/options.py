@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import TypedDict
+from functools import cached_property
+from typing import Any, TypedDict
 
 from keyratio.errors import UsageError
 from keyratio.labels import Labels, check_label, label_names
@@ -91,12 +93,18 @@ class Reading:
     def may_label(self) -> bool:
         return bool(self.labels) or self.label_field != "" or self.contexts != "none"
 
-    @property
-    def signature(self) -> str:
-        """The choices that decide what a file adds, to tell a rerun from a different command."""
-        ignored = ("skip_bad", "format", "encoding")  # a rerun checks the format, and the text as decoded
-        chosen = [f.name for f in fields(self) if f.name not in ignored and getattr(self, f.name) != f.default]
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in chosen)
+    @cached_property
+    def saved(self) -> dict[str, Any]:
+        """The choices that decide what a file adds, as a store remembers them."""
+        chosen = {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        chosen.pop("skip_bad", None)
+        return {name: sorted(value) if isinstance(value, tuple) else value for name, value in chosen.items()}
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Reading:
+        """Whatever was bad when the file was counted was skipped, or it would not have been counted."""
+        chosen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
+        return cls(**chosen, skip_bad=True)
 
 
 def check_contexts(contexts: str) -> None:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from keyratio.errors import InputError
+from keyratio.errors import Changed, InputError
 from keyratio.reading.options import Reading
 from keyratio.reading.records import MAX_RECORD, RECORD_TOO_LONG, Chunk, Record
-from keyratio.reading.stream import Position, Stream
+from keyratio.reading.stream import HEAD_BYTES, Position, Stream
 from keyratio.settings import Settings
-
-HEAD_BYTES = 64 << 10
 
 
 def last_line_end(data: bytes) -> int:
     """A final CR is left, since its LF may be on the way."""
     newline = data.rfind(b"\n")
     return max(newline, data.rfind(b"\r", newline + 1, len(data) - 1)) + 1
+
+
+def ends_midway(data: bytes) -> bool:
+    """Whether the bytes stop inside a character."""
+    return codecs.utf_8_decode(data[-4:], "replace", False)[1] < len(data[-4:])
 
 
 def decoded_lines(data: bytes) -> list[str]:
@@ -39,6 +43,9 @@ class Reader:
     size: int
     whole_records: bool = False  # never cut a long document
     skimming: bool = False  # only find where records end
+    may_wait: bool = False  # leave a half-written last record for a later run
+    stop: Position | None = None
+    waiting: str = ""  # why the rest was left
 
     in_bulk = False  # whether a chunk's records stay one piece of bytes
     splittable = False  # whether finding the ends of records is much cheaper than reading them
@@ -67,7 +74,8 @@ class Reader:
         """Go to a record. With `verify`, what comes before is read, so that digests stay right."""
         if start.settled > self.stream.offset:
             if verify:
-                self.stream.skip_to(start.settled)
+                if self.stream.digest_at(start.settled) != start.digest and start.settled == start.end:
+                    raise Changed.file(self.stream.name)
             else:
                 self.stream.jump_to(start)
             self.stream.position(settled=True)
@@ -91,12 +99,25 @@ class Reader:
             if stream.paused:
                 yield None
 
-    def last_record(self) -> Iterator[Chunk]:
-        """What is left at the end of the input."""
-        line, data = self.stream.line, self.stream.take(len(self.stream.buffer))
-        yield Chunk(self.parse(line, data) if data else [], self.stream.position(settled=False))
+    def half_written(self, tail: bytes) -> bool:
+        """Whether the last record has a fault that more bytes could cure."""
+        return False
 
-    def long_record(self, window: bytes) -> Iterator[Chunk]:
+    def waits(self) -> bool:
+        """Whether what is left at the end of the input is for a later run."""
+        stream = self.stream
+        if stream.cut and not self.may_wait:
+            raise self.refuse(f"{stream.cut}; is it complete?")
+        if self.may_wait and (stream.cut or ends_midway(stream.buffer) or self.half_written(stream.buffer)):
+            self.waiting = f"line {stream.line}: {stream.cut or 'the last record is half written'}"
+        return bool(self.waiting)
+
+    def last_record(self) -> Iterator[Chunk]:
+        line, data = self.stream.line, self.stream.take(0 if self.waits() else len(self.stream.buffer))
+        records = self.parse(line, data) if data and not self.skimming else []
+        yield Chunk(records, self.stream.position(settled=False))
+
+    def long_record(self, window: bytes) -> Iterator[Chunk | None]:
         """Called when the window holds only the start of a record."""
         if len(window) > MAX_RECORD:
             raise self.refuse(self.too_long)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar, dataclass_transform
@@ -149,6 +149,19 @@ class Chunk:
     records: list[Record] = field(default_factory=list)
     position: Position | None = None
     tables: list[Table] = field(default_factory=list)
+    has_label_field: bool = True  # False while no record of the file has had it
+
+
+def first_fault(records: Iterable[Record], settings: Settings) -> Fault | None:
+    """Try out the pieces of one record, which must count whole or not at all."""
+    tokens = settings.new_tokens()
+    for record in records:
+        try:
+            replace(record, labels=()).add_to(tokens)
+        except BadRecord as error:
+            return Fault(record.line, (), str(error))
+        tokens.clear()
+    return None
 
 
 def cut_line(data: bytes, context: Sequence[str], settings: Settings) -> tuple[int, Sequence[str]]:

@@ -3,79 +3,118 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+import stat
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from keyratio.errors import BadRecord, InputError
-from keyratio.labels import Labels
-from keyratio.reading.formats import choose_format, reader_class
-from keyratio.reading.options import Reading, ReadOptions
-from keyratio.reading.reader import HEAD_BYTES, Reader
-from keyratio.reading.records import Chunk, Document, Fault, split_document
-from keyratio.reading.stream import STDIN, Position, Stream
+from keyratio.errors import Changed, InputError
+from keyratio.reading.opened import Dialect, Opened
+from keyratio.reading.options import Reading
+from keyratio.reading.reader import Reader
+from keyratio.reading.stream import HEAD_BYTES, STDIN, Position, Stream
 from keyratio.settings import Settings
+from keyratio.system import birth_time
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
 
-_BOM = b"\xef\xbb\xbf"
+_STAMP = struct.Struct("<Qqqqq")
 
 
-def find_files(paths: Paths) -> list[str]:
-    """Each file once. Folders are walked in order of name, without hidden files or stores."""
-    found: dict[str, str] = {}
-    for path in [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]:
-        try:
-            files = list(_walk(path)) if path != STDIN and os.path.isdir(path) else [path]
-            if not files:
-                raise InputError(f"{path}: the folder holds no files; check the path")
-            for file in files:
-                if file != STDIN:
-                    os.stat(file)
-                found.setdefault(os.path.realpath(file), file)
-        except OSError as error:
-            raise unreadable(error) from None
-    return list(found.values())
+class Stamp(bytes):
+    """A file's inode, birth time, size, mtime and ctime. A file whose stamp is the same has not changed."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, inode: int = 0, birth: int = 0, size: int = 0, modified: int = 0, changed: int = 0) -> Stamp:
+        return cls(_STAMP.pack(inode, birth, size, max(-(2**63), min(modified, 2**63 - 1)), changed))
+
+    @property
+    def identity(self) -> bytes:
+        """The same after a rename or a remount. The birth time tells a new file from one whose inode it took."""
+        return self[:16]
+
+    def _field(self, index: int) -> int:
+        return int(_STAMP.unpack(self)[index])
+
+    inode = property(lambda self: self._field(0))
+    birth = property(lambda self: self._field(1))
+    size = property(lambda self: self._field(2))
+    modified = property(lambda self: self._field(3))
+
+    @property
+    def carried(self) -> bool:
+        """Whether it was last written before it was made, as after mv, gzip or rsync."""
+        return bool(self.modified < (self.birth or self._field(4)))
 
 
-def _walk(folder: str) -> Iterator[str]:
-    entries = sorted((entry for entry in os.scandir(folder) if entry.name[0] != "."), key=lambda entry: entry.name)
-    if not any(entry.name == "data.mdb" for entry in entries):
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from _walk(entry.path)
-            elif entry.is_file() and not entry.name.endswith(".kr"):
-                yield entry.path
+NO_STAMP = Stamp.of()
 
 
-def unreadable(error: OSError) -> InputError:
-    return InputError(f"{error.filename}: {error.strerror}; check the path and its permissions")
-
-
-@dataclass(frozen=True)
-class Source:
-    """A file, and how to read it."""
+class Source(NamedTuple):
+    """A file as it was found, and how to read it."""
 
     path: str
     reading: Reading
+    real: str
+    stamp: Stamp
+    named: bool = True  # rather than found in a folder
+
+    @classmethod
+    def at(cls, path: str, reading: Reading) -> Source:
+        if path == STDIN:
+            return cls(path, reading, path, NO_STAMP)
+        return cls(path, reading, os.path.realpath(path), _stamp(path, os.stat(path)))
+
+    @property
+    def pipe(self) -> bool:
+        return self.stamp == NO_STAMP
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.real)
+
+    def _stamp_now(self) -> Stamp:
+        with suppress(OSError):
+            return _stamp(self.path, os.stat(self.path))
+        return NO_STAMP
+
+    def is_in_place(self) -> bool:
+        return self._stamp_now().identity == self.stamp.identity
+
+    def is_unchanged(self) -> bool:
+        """A change of mode or links, which moves only the ctime, is none."""
+        return self._stamp_now()[:-8] == self.stamp[:-8]
+
+    def stream(self, size: int, end: int | None = None) -> Stream:
+        """A stamp with no inode is for another machine, which may number them in its own way."""
+        try:
+            stream = Stream(self.path, self.reading.encoding, size, end)
+        except OSError as error:
+            gone = isinstance(error, FileNotFoundError) and self.stamp.inode
+            raise Changed.file(self.path) if gone else unreadable(error) from None
+        if self.stamp.inode not in (0, stream.status.st_ino):
+            stream.close()
+            raise Changed.file(self.path)
+        return stream
 
     def open(
         self,
         settings: Settings,
         size: int,
         *,
-        end: int | None = None,
+        dialect: Dialect | None = None,
+        stop: Position | None = None,
         whole_records: bool = False,
         skimming: bool = False,
+        may_wait: bool = False,
     ) -> Opened:
-        """Read in chunks of about `size` bytes, as if the file stopped at `end`."""
-        try:
-            stream = Stream(self.path, self.reading.encoding, max(size, HEAD_BYTES), end)
-        except OSError as error:
-            raise unreadable(error) from None
-        return Opened(Reader(stream, self.reading, settings, size, whole_records, skimming))
+        """Read in chunks of about `size` bytes, as if the file ended at `stop`."""
+        stream = self.stream(max(size, HEAD_BYTES), stop.end if stop else None)
+        return Opened(Reader(stream, self.reading, settings, size, whole_records, skimming, may_wait, stop), dialect)
 
     def peek(self) -> Opened:
         """A file opened just far enough to know its format, and closed again."""
@@ -85,81 +124,65 @@ class Source:
             return opened
 
 
-def sources_for(paths: Paths, label: Labels, options: ReadOptions) -> list[Source]:
-    reading = Reading.of(label, options)
-    return [Source(path, reading) for path in find_files(paths)]
+def _stamp(path: str, status: os.stat_result) -> Stamp:
+    if not stat.S_ISREG(status.st_mode):
+        return NO_STAMP
+    return Stamp.of(status.st_ino, birth_time(path, status), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-class Opened:
-    """A source that is being read. Use it in a `with` block."""
+def unreadable(error: OSError) -> InputError:
+    return InputError(f"{error.filename}: {error.strerror}; check the path and its permissions")
 
-    def __init__(self, probe: Reader) -> None:
-        self.stream = probe.stream
-        self.format = ""
-        self._probe = probe
 
-    def __enter__(self) -> Opened:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stream.close()
-
-    @property
-    def splittable(self) -> bool:
-        """Whether ranges of it can be read on their own, at no great cost."""
-        return self.stream.seekable and reader_class(self.format).splittable
-
-    def choose_format(self) -> None:
-        if self.stream.buffer.startswith(_BOM):
-            self.stream.take(len(_BOM))
-        self.format = choose_format(self._probe)
-        head = self.stream.buffer[:HEAD_BYTES]
-        if self.format != "parquet" and 8 * head.count(b"\0") > len(head):  # UTF-16 can pass for UTF-8
-            raise self._probe.refuse(
-                "it is full of NUL bytes, so it is not UTF-8 text; for UTF-16, pass --encoding utf-16", 1
-            )
-        if self._probe.reading.total is not None and self.format != "counts":
-            raise self._probe.refuse("--total is for a table of counts; add --format counts")
-
-    def _reader(self) -> Reader:
-        self.choose_format()
-        kind = reader_class(self.format)
-        # A record's fields take far more memory as Python objects than in the file.
-        shared: dict[str, Any] = vars(self._probe) | {"size": self._probe.size // (1 if kind.in_bulk else 4)}
-        return kind(**shared)
-
-    def chunks(self, start: Position | None = None, *, verify: bool = False) -> Iterator[Chunk | None]:
-        """From the first record or from `start`; None marks a pause. With `verify`, digests stay right."""
-        stream = self.stream
-        stream.fill(HEAD_BYTES)
-        while stream.paused and not _enough_to_choose(stream.buffer):
-            yield None
-            stream.fill(HEAD_BYTES)
-        reader = self._reader()
-        if start:
-            reader.resume(start, verify=verify)
-        for chunk in reader.chunks():
-            if chunk is None or reader.whole_records or reader.in_bulk:
-                yield chunk
+def find_sources(paths: Paths, reading: Reading, failed: dict[str, str] | None = None) -> list[Source]:
+    """Each file once, however many names it has. Folders are walked in order of name, without hidden files or
+    stores. What cannot be found goes in `failed`, or is raised.
+    """
+    found: dict[int, Source] = {}
+    problems = {} if failed is None else failed
+    for path in [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]:
+        if path == STDIN:
+            found.setdefault(-1, Source.at(path, reading))
+            continue
+        empty = True
+        for file, real, status in _walk(path, os.path.realpath(path)):
+            empty = False
+            if isinstance(status, OSError):
+                problems[file] = str(unreadable(status))
             else:
-                yield from _cut_long_documents(chunk, self._probe)
+                source = Source(file, reading, file if real == file else real, _stamp(file, status), file == path)
+                found.setdefault(status.st_dev << 64 | status.st_ino, source)
+        if empty:
+            problems[path] = f"{path}: the folder holds no files; check the path"
+    if failed is None and problems:
+        raise InputError(next(iter(problems.values())))
+    return list(found.values())
 
 
-def _enough_to_choose(head: bytes) -> bool:
-    """Whether a pipe has sent a whole line that is no comment."""
-    return bool(re.search(rb"^[^#\s].*\n", head.replace(b"-DOCSTART-", b"#"), re.MULTILINE)) or head.count(b"\n") > 9
+def require_any(paths: Sequence[str], reading: Reading) -> None:
+    """Raise unless there is some file to read."""
+    found = (status for path in paths for _, _, status in _walk(path, path))
+    if STDIN not in paths and all(isinstance(status, OSError) for status in found):
+        find_sources(paths, reading)
 
 
-def _cut_long_documents(chunk: Chunk, reader: Reader) -> Iterator[Chunk]:
-    start = 0
-    for at, record in enumerate(chunk.records):
-        if isinstance(record, Document) and len(record.content) > reader.size:
-            yield Chunk(chunk.records[start:at])
-            start = at + 1
-            try:
-                pieces = list(split_document(record, reader.size, reader.settings))
-            except BadRecord as error:
-                yield Chunk([Fault(record.line, (), str(error))])
-            else:
-                yield from (Chunk([piece]) for piece in pieces)
-    yield Chunk(chunk.records[start:], chunk.position, chunk.tables)
+def _walk(path: str, real: str, *, named: bool = True) -> Iterator[tuple[str, str, os.stat_result | OSError]]:
+    try:
+        status = os.stat(path) if named else os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            real, status = os.path.realpath(path), os.stat(path)
+            if stat.S_ISDIR(status.st_mode):
+                return
+        names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else None
+    except OSError as error:
+        if named or not isinstance(error, FileNotFoundError):  # files come and go in a folder of logs
+            yield path, real, error
+        return
+    if names is None:
+        if named or (stat.S_ISREG(status.st_mode) and not path.endswith(".kr")):
+            yield path, real, status
+    elif "data.mdb" not in names:
+        folder, real_folder = os.path.join(path, ""), os.path.join(real, "")
+        for name in names:
+            if name[0] != ".":
+                yield from _walk(folder + name, real_folder + name, named=False)

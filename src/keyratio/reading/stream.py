@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import queue
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator
+from io import FileIO
+from itertools import chain
+from typing import NamedTuple
 
 from xxhash import xxh3_64
 
 from keyratio.errors import InputError
 from keyratio.kernel.splitting import count_lines
+from keyratio.reading import decoding
 
 STDIN = "-"
 PAUSE_SECONDS = 0.1
-PLAIN_SUFFIXES = (
-    ".txt",
-    ".log",
-    ".conll",
-    ".conllu",
-    ".bio",
-    ".ndjson",
-    ".csv",
-    ".tsv",
-    ".json",
-    ".jsonl",
-    ".parquet",
-)
+HEAD_BYTES = 64 << 10
 
 
 class Position(NamedTuple):
@@ -40,25 +30,6 @@ class Position(NamedTuple):
     line: int = 1  # at `settled`
     end: int = 0
     digest: int = xxh3_64().intdigest()  # of the bytes before `end`
-
-
-def is_pipe(path: str) -> bool:
-    return path == STDIN or not stat.S_ISREG(os.stat(path).st_mode)
-
-
-def _blocks(file: BinaryIO, plain: bool, size: int, encoding: str) -> Iterator[bytes]:
-    with file:
-        source = file
-        if not plain:
-            from xopen import xopen  # takes as long to import as 10 MB take to count
-
-            source = xopen(file, "rb", threads=0)
-        # A byte that does not decode stays invalid, so that it is reported with its line.
-        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-        read: Callable[[int], bytes] = getattr(source, "read1" if not file.seekable() else "read")
-        while block := read(size):
-            yield block if encoding == "utf-8" else decoder.decode(block).encode("utf-8", "surrogateescape")
-        yield decoder.decode(b"", True).encode("utf-8", "surrogateescape")
 
 
 class _Pump:
@@ -93,28 +64,48 @@ class _Pump:
 
 
 class Stream:
-    """Readers look at `buffer`, `fill` it and `take` whole records from its front."""
+    """Readers look at `buffer`, `fill` it and `take` whole records from its front.
+
+    Offsets start after the `hole` of NULs that truncating a log under its writer leaves. `cut` says why the input
+    stopped midway, if it did.
+    """
 
     def __init__(self, path: str, encoding: str, size: int, end: int | None = None) -> None:
         self.name = "<stdin>" if path == STDIN else path
-        self.buffer = b""
-        self.offset = 0
+        self.buffer = self.head = b""
+        self.offset = self.hole = 0
         self.line = 1
-        self.ended = False
-        self.paused = False
+        self.ended = self.paused = self.seekable = self._silent = False
+        self.cut = ""
         self._end = end
         self._digest = xxh3_64()
         self._settled = Position()
-        self.pipe = is_pipe(path)
-        self._file = open(0 if path == STDIN else path, "rb", closefd=path != STDIN)  # noqa: SIM115
-        self.seekable = path.lower().endswith(PLAIN_SUFFIXES) and encoding == "utf-8" and not self.pipe
-        blocks = _blocks(self._file, path.lower().endswith(PLAIN_SUFFIXES), size, encoding)
+        self.file = FileIO(0 if path == STDIN else path, closefd=path != STDIN)
+        self.status = os.fstat(self.file.fileno())
+        self.pipe = path == STDIN or not stat.S_ISREG(self.status.st_mode)
+        blocks = self._text_blocks(encoding, size)
         self._blocks: Iterator[bytes | None] = _Pump(blocks) if self.pipe else blocks
-        self._silent = False
+
+    def _text_blocks(self, encoding: str, size: int) -> Iterator[bytes]:
+        blocks = decoding.file_blocks(self.file, size)
+        head, decompressor = decoding.decompressor_for(blocks, self.name)
+        blocks = chain([head], blocks)
+        self.seekable = not decompressor and not self.pipe and encoding == "utf-8"
+        if decompressor:
+            blocks = decoding.decompressed(blocks, decompressor, size)
+        if encoding != "utf-8":
+            blocks = decoding.transcoded(blocks, encoding)
+        for block in blocks:
+            text = block.lstrip(b"\0") if block[:1] != b"\0" or block != bytes(len(block)) else b""
+            self.hole += len(block) - len(text)
+            if text:
+                yield text
+                yield from blocks
 
     def close(self) -> None:
         if not self.pipe:  # a thread may be blocked on a pipe
-            self._file.close()
+            self.file.close()
+            self._blocks = iter(())  # they refer to the stream, which would keep its buffers until a collection
 
     def wind_down(self) -> bool:
         """Take no more from a pipe, and say whether all that was taken has come through."""
@@ -125,7 +116,7 @@ class Stream:
 
     def bytes_read(self) -> int:
         """Of the file as it lies on disk."""
-        return self.offset if self.pipe or self._file.closed else self._file.tell()
+        return self.offset if self.pipe or self.file.closed else self.file.tell()
 
     def fill(self, size: int) -> None:
         """Read until the buffer holds `size` bytes, or the input ends or pauses."""
@@ -138,15 +129,20 @@ class Stream:
             except StopIteration:
                 self.ended = True
                 break
+            except EOFError as error:
+                self.ended, self.cut = True, str(error)
+                break
             except Exception as error:  # each decompressor and codec has errors of its own
                 line = self.line + sum(map(count_lines, parts))
-                remedy = "check --encoding" if isinstance(error, UnicodeError) else "is it complete and undamaged?"
+                remedy = "check --encoding" if isinstance(error, UnicodeError) else "is it undamaged?"
                 raise InputError(f"{self.name}:{line}: cannot read further ({error}); {remedy}") from None
             if block is None:
                 self.paused = self._silent = True
                 break
             if self._end is not None and self.offset + held + len(block) >= self._end:
                 block, self.ended = block[: self._end - self.offset - held], True
+            if self.offset + held == len(self.head) < HEAD_BYTES:
+                self.head += block[: HEAD_BYTES - len(self.head)]
             parts.append(block)
             held += len(block)
             if self.pipe and time.monotonic() > deadline:  # a trickle must not wait for a full buffer
@@ -167,12 +163,17 @@ class Stream:
             self.take(offset - self.offset)
 
     def jump_to(self, position: Position) -> None:
-        """Go to the start of a record without reading what lies before it. Digests then mean nothing."""
+        """Go to the start of a record without reading what lies before it. Digests then start there."""
         if self.seekable and not self.ended and position.settled > self.offset + len(self.buffer):
-            self._file.seek(position.settled)
+            self.file.seek(self.hole + position.settled)
             self.buffer, self.offset = b"", position.settled
         self.skip_to(position.settled)
-        self.line = position.line
+        self.line, self._digest = position.line, xxh3_64()
+
+    def digest_at(self, end: int) -> int | None:
+        """Read on to `end`. None if the input stops before it."""
+        self.skip_to(end)
+        return self._digest.intdigest() if self.offset == end else None
 
     def position(self, *, settled: bool) -> Position:
         """The place reached. `settled` says that no later bytes can belong to a record already taken."""

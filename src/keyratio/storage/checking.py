@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import deque
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from keyratio.budget import MB
-from keyratio.children import ChildFailed, run_in_child
+from keyratio.children import ChildCrashed, ChildFailed, run_in_child
 from keyratio.errors import Error
 from keyratio.kernel.rows import TOTAL, Rows, merge
 from keyratio.storage.capping import sketch_ranges
@@ -20,19 +22,19 @@ from keyratio.storage.snapshot import Snapshot, ranges_for
 def check_in_child(path: Path) -> list[str]:
     try:
         return run_in_child(partial(check, path))
+    except ChildCrashed as crash:
+        return [f"{path} is damaged: reading it crashed ({crash}); restore a backup, or count again"]
     except ChildFailed as failure:
-        return [f"{path} is damaged: reading it failed ({failure}); restore a backup, or count again"]
+        raise Error(
+            f"{path} could not be checked, since the checker failed ({failure}); fix that, and try again"
+        ) from None
 
 
 def check(path: Path) -> list[str]:
     """What is wrong with a store, in sentences."""
     try:
-        connection = Connection(path)
-        try:
-            with connection.snapshot() as snapshot:
-                return [f"{path}: {problem}" for problem in sorted(_problems(snapshot))]
-        finally:
-            connection.close()
+        with closing(Connection(path)) as connection:
+            return [f"{path}: {problem}" for problem in sorted(connection.read(_problems))]
     except Error as error:
         return [str(error)]
 
@@ -42,7 +44,7 @@ def _problems(snapshot: Snapshot) -> set[str]:
     problems, promoted = set(), 0
     stored = np.zeros(max(manifest.totals) + 1, np.int64)
     for kind in (CHECKPOINTS, FILES):
-        snapshot.notes(kind)
+        deque(snapshot.notes(kind), 0)
     snapshot.folded(np.array([low for low, _ in sketch_ranges(manifest)], np.uint64))
     for low, high in ranges_for(manifest.nbytes(*KINDS), 4 * MB):
         table, labelled, totals = (snapshot.read(kind, low, high) for kind in (TABLE, LABELLED, TOTALS))

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import lmdb
 
 from keyratio.errors import DamagedError, StoreError, UsageError
-from keyratio.storage.environment import DATA_FILE, Environment, acquire, data_file
+from keyratio.storage.environment import DATA_FILE, Environment, acquire
 from keyratio.storage.manifest import MANIFEST_KEY, RUN_PREFIX, Manifest, Run, block_key
 from keyratio.storage.snapshot import Snapshot
 
 StrPath = str | os.PathLike[str]
+Result = TypeVar("Result")
 
 _DAMAGE = (
     lmdb.CorruptedError,
@@ -32,6 +34,8 @@ _DAMAGE = (
 
 
 def resolve(path: StrPath) -> Path:
+    if re.match(r"[a-zA-Z][\w+.-]+:(?:/|:)", os.fspath(path)):
+        raise UsageError(f"{path}: a store cannot live at a URL; give a path on a local disk")
     return Path(os.path.realpath(path))
 
 
@@ -62,7 +66,7 @@ def _remedy(path: Path, cause: str) -> str:
 
 
 class Connection:
-    """Thread-safe. In a forked child it reconnects, as a reader."""
+    """Thread-safe for reading. In a forked child it reconnects, as a reader."""
 
     def __init__(self, path: Path) -> None:
         if not os.path.exists(path):
@@ -70,9 +74,11 @@ class Connection:
         if not os.path.isfile(path) and not os.path.isfile(path / DATA_FILE):
             raise StoreError(f"{path} is not a keyratio store, and was left alone; choose another path")
         self.path = path
+        self.closed = False
         self._cached: tuple[bytes, Manifest] | None = None
         self._wrote = False
-        self._connect()
+        self._user = object()
+        self._connect(path)
         try:
             if self.manifest().frozen == path.is_dir():
                 raise StoreError(f"{path} is a part of a store, or holds one; give the store's own path")
@@ -80,67 +86,71 @@ class Connection:
             self.close()
             raise
 
-    def _connect(self) -> None:
+    def _connect(self, path: Path) -> None:
         with explained(self.path):
-            self._environment = acquire(self.path)
-        self._is_writer = [False]  # shared with the finalizer
-        self._release = weakref.finalize(self, _release, self._environment, self._is_writer)
-        self._release.atexit = False
+            self._environment = acquire(path, self._user)
+        weakref.finalize(self, self._environment.release, self._user).atexit = False
         self.version = self._environment.version
-
-    @property
-    def closed(self) -> bool:
-        return not self._release.alive
 
     def _connected(self) -> Environment:
         if self.closed:
             raise UsageError(f"{self.path} is closed; open it again")
         if self._environment.forked:
-            self._connect()
+            self._connect(self._environment.last_path)
         return self._environment
 
     @property
+    def location(self) -> Path:
+        """Where the store is now, which differs from `path` if it has been renamed."""
+        with explained(self.path):
+            return self.path if self.closed else self._environment.last_path
+
+    @property
     def writable(self) -> bool:
-        return self._is_writer[0] and not self._environment.forked and not self.closed
+        return self._environment.writer is self._user and not self.closed
 
     def become_writer(self, wait: float) -> None:
         if self.manifest().frozen:
             raise UsageError(f"{self.path} is frozen and cannot change; add to the live store, and freeze again")
         with explained(self.path):
-            self._environment.become_writer(wait)
-        self._is_writer[0] = True
+            self._environment.become_writer(self._user, self.path, wait)
 
     def require_writer(self) -> None:
         self._connected()
         if not self.writable:
             raise UsageError(f"{self.path} is open for reading in this process; open it with 'c' to write")
 
-    @contextmanager
-    def snapshot(self, manifest: Manifest | None = None) -> Iterator[Snapshot]:
-        """The last commit, or a writer's draft of the next. Keep it short, and call no user code in it."""
+    def read(self, action: Callable[[Snapshot], Result], manifest: Manifest | None = None) -> Result:
+        """Run `action` on the last commit, or on a writer's draft of the next. Call no user code in it."""
         environment = self._connected()
         with explained(self.path):
-            snapshot = Snapshot(environment.begin_read())
-            try:
-                snapshot.manifest = manifest or self._decode(snapshot.record(MANIFEST_KEY))
-                yield snapshot
-            finally:
-                snapshot.close()
-                environment.leave()
+            return environment.read(lambda transaction: action(self._snapshot(transaction, manifest)))
 
-    def _decode(self, record: bytes) -> Manifest:
-        cached = self._cached
-        if cached is None or cached[0] != record:
-            cached = self._cached = record, Manifest.decode(record)
-        return cached[1]
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        """The last commit, for a long job on the whole store."""
+        environment = self._connected()
+        with explained(self.path), environment.transaction() as transaction:
+            yield self._snapshot(transaction, None)
+
+    def _snapshot(self, transaction: Any, manifest: Manifest | None) -> Snapshot:
+        if manifest is None:
+            record, cached = bytes(transaction.get(MANIFEST_KEY, b"")), self._cached
+            if cached is None or cached[0] != record:
+                cached = self._cached = record, Manifest.decode(record)
+            manifest = cached[1]
+        return Snapshot(transaction, manifest)
 
     def manifest(self) -> Manifest:
         """The same object for as long as the store is unchanged. Copy it to change it."""
-        with self.snapshot() as snapshot:
-            return snapshot.manifest
+        return self.read(lambda snapshot: snapshot.manifest)
 
     def write(
-        self, puts: Sequence[tuple[bytes, bytes]], drops: Sequence[Run] = (), removals: Sequence[bytes] = ()
+        self,
+        puts: Sequence[tuple[bytes, bytes]],
+        drops: Sequence[Run] = (),
+        removals: Sequence[bytes] = (),
+        then: Callable[[], object] = int,
     ) -> None:
         """One durable transaction. A drop deletes a run's blocks up to its `high`."""
 
@@ -156,29 +166,24 @@ class Connection:
             cursor.putmulti(puts)
 
         self.require_writer()
-        with explained(self.path):
-            self._environment.write(change, sum(run.nbytes + 1 for run in drops) + 4096 * len(removals))
         self._wrote = True
+        with explained(self.path):
+            self._environment.write(change, sum(run.nbytes + 1 for run in drops) + 4096 * len(removals), then)
 
     def file_bytes(self) -> int:
-        with explained(self.path):
-            return data_file(self.path).stat().st_size
+        return self._connected().file_bytes
 
     def close(self) -> None:
-        if self._wrote and self.writable:
-            # LMDB falls back on the previous transaction if its newest header is damaged. Make them alike.
-            with suppress(StoreError):
-                self.write([(MANIFEST_KEY, self.manifest().encode())])
-        self.version = _no_version
-        self._release()
+        """No other thread may be writing."""
+        try:
+            if self._wrote and self.writable:
+                # LMDB falls back on the previous transaction if its newest header is damaged. Make them alike.
+                with suppress(StoreError):
+                    self.write([(MANIFEST_KEY, self.read(lambda snapshot: snapshot.record(MANIFEST_KEY)))])
+        finally:
+            self.closed, self.version = True, _no_version
+            self._environment.release(self._user)
 
 
 def _no_version() -> int:
     return -1
-
-
-def _release(environment: Environment, is_writer: list[bool]) -> None:
-    if not environment.forked:
-        if is_writer[0]:
-            environment.resign()
-        environment.release()

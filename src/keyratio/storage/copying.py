@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from keyratio.budget import Budget
 from keyratio.errors import LockedError
 from keyratio.kernel.rows import Rows
 from keyratio.kernel.sketching import fold_block
+from keyratio.replacing import put_in_place
 from keyratio.storage.capping import sketch_ranges
 from keyratio.storage.connection import Connection, explained
 from keyratio.storage.creation import exclusive, new_store, scratch_store
@@ -22,7 +22,7 @@ from keyratio.storage.staging import RunWriter
 
 def freeze(source: Connection, out: Path, budget: Budget, theta: float | None = None) -> None:
     """Write the table alone. An exact live store can be frozen at any theta, others at a higher one."""
-    with new_store(out, source.manifest().settings, frozen=True) as target, source.snapshot() as snapshot:
+    with new_store(out, source.manifest().settings, frozen=True, of=[source]) as target, source.snapshot() as snapshot:
         settings = snapshot.manifest.settings.given(theta=theta)
         draft = Draft(target, budget)
         draft.manifest = replace(snapshot.manifest.without_runs(), settings=settings, frozen=True)
@@ -34,7 +34,7 @@ def freeze(source: Connection, out: Path, budget: Budget, theta: float | None = 
 def backup(source: Connection, out: Path, budget: Budget) -> None:
     if source.manifest().frozen:
         return freeze(source, out, budget)
-    with new_store(out, source.manifest().settings, frozen=False) as target, source.snapshot() as snapshot:
+    with new_store(out, source.manifest().settings, frozen=False, of=[source]) as target, source.snapshot() as snapshot:
         _copy(snapshot, Draft(target, budget))
 
 
@@ -56,7 +56,7 @@ def compact(path: Path, budget: Budget) -> None:
                 with exclusive(path):
                     if _fingerprint(path) != copied:
                         raise LockedError("a writer changed it during compaction; try again")
-                    os.replace(target.path / DATA_FILE, path / DATA_FILE)
+                    put_in_place(target.path / DATA_FILE, path / DATA_FILE)
         finally:
             source.close()
 
@@ -79,4 +79,4 @@ def _copy(snapshot: Snapshot, draft: Draft) -> None:
             writer.extend([(high, fold_block(snapshot.fetch(old.id, low), old.id, writer.id, low, high, nothing))])
             draft.stage.flush_if_full()
         draft.manifest.runs[SKETCH] = writer.runs()
-    draft.publish({kind: snapshot.notes(kind) for kind in (CHECKPOINTS, FILES)})
+    draft.publish({kind: dict(snapshot.notes(kind)) for kind in (CHECKPOINTS, FILES)})

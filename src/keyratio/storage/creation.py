@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from keyratio import system
 from keyratio.errors import LockedError, StoreError
+from keyratio.replacing import keep_private, put_in_place, scratch_folder
 from keyratio.settings import Settings
 from keyratio.storage.connection import Connection, explained
-from keyratio.storage.environment import DATA_FILE, open_lmdb
+from keyratio.storage.environment import DATA_FILE, data_file, open_lmdb
 from keyratio.storage.manifest import MANIFEST_KEY, Manifest
 
 UNFINISHED = "data.new"
@@ -21,24 +22,10 @@ UNFINISHED = "data.new"
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Hold a store's folder while no process has the store open. Others wait to open it."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise LockedError("it is open in this or another process; close it everywhere first") from None
+    with system.descriptor(folder) as opened:
+        if not system.lock(opened, wait=False):
+            raise LockedError("it is open in this or another process; close it everywhere first")
         yield
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def is_vacant(path: Path) -> bool:
@@ -57,12 +44,12 @@ def create(path: Path, settings: Settings) -> None:
                     if is_vacant(path):
                         (path / UNFINISHED).unlink(missing_ok=True)
                         with (
-                            open_lmdb(path / UNFINISHED, writable=True) as lmdb,
+                            open_lmdb(path / UNFINISHED, writable=True, map_size=1 << 20) as lmdb,
                             lmdb.begin(write=True) as first,
                         ):
                             first.put(MANIFEST_KEY, Manifest(settings).encode())
-                        os.rename(path / UNFINISHED, path / DATA_FILE)
-                _sync(path.parent)
+                        put_in_place(path / UNFINISHED, path / DATA_FILE)
+                system.sync(path.parent)
             except LockedError:
                 time.sleep(0.01)  # another process is creating it
 
@@ -70,19 +57,14 @@ def create(path: Path, settings: Settings) -> None:
 @contextmanager
 def scratch_store(beside: Path, settings: Settings) -> Iterator[Connection]:
     """A writable store in a hidden folder on the same disk, which is deleted afterwards."""
-    from tempfile import TemporaryDirectory
-
-    with explained(beside):
-        beside.parent.mkdir(parents=True, exist_ok=True)
-        holder = TemporaryDirectory(prefix=f".{beside.name[:100]}.", suffix=".tmp", dir=beside.parent)
-    with holder as folder:
-        create(Path(folder, "store"), settings)
-        connection = Connection(Path(folder, "store"))
-        try:
-            connection.become_writer(0)
-            yield connection
-        finally:
-            connection.close()
+    with ExitStack() as held:
+        with explained(beside):
+            beside.parent.mkdir(parents=True, exist_ok=True)
+            folder = held.enter_context(scratch_folder(beside.parent))
+        create(folder / "store", settings)
+        connection = held.enter_context(closing(Connection(folder / "store")))
+        connection.become_writer(0)
+        yield connection
 
 
 def require_room(out: Path, *, frozen: bool) -> None:
@@ -96,13 +78,15 @@ def require_room(out: Path, *, frozen: bool) -> None:
 
 
 @contextmanager
-def new_store(out: Path, settings: Settings, *, frozen: bool) -> Iterator[Connection]:
-    """A scratch store that moves to `out` if the block succeeds."""
+def new_store(out: Path, settings: Settings, *, frozen: bool, of: Sequence[Connection] = ()) -> Iterator[Connection]:
+    """A scratch store that moves to `out` if the block succeeds. It is as private as the stores it is made `of`."""
     require_room(out, frozen=frozen)
     with scratch_store(out, settings) as connection:
+        with explained(out):
+            for source in of:
+                keep_private(connection.path / DATA_FILE, data_file(source.location))
         yield connection
         connection.close()
         require_room(out, frozen=frozen)
         with explained(out):
-            os.replace(connection.path / DATA_FILE if frozen else connection.path, out)
-            _sync(out.parent)
+            put_in_place(connection.path / DATA_FILE if frozen else connection.path, out)

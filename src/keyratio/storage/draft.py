@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -25,10 +26,14 @@ from keyratio.storage.manifest import (
     note_sum,
     seal,
 )
+from keyratio.storage.overdrafts import require_no_overdraft
 from keyratio.storage.promotion import table_change
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import Blocks, RunWriter, Stage, size_of
 from keyratio.storage.tiering import merge_due_runs
+from keyratio.threads import in_order
+
+Notes = Mapping[str, Mapping[str, Any]]  # by kind and name. None deletes a note
 
 
 class Step(NamedTuple):
@@ -45,7 +50,7 @@ class Contribution(NamedTuple):
     labels: Mapping[str, int]
     totals: Mapping[int, list[int]]
     steps: Iterable[Step]
-    withdrawn: frozenset[str] = frozenset()  # labels to forget if nothing is left under them
+    withdrawn: frozenset[int] = frozenset()  # the labels, TOTAL among them, under which counts were taken back
 
 
 class Draft:
@@ -58,33 +63,37 @@ class Draft:
         self.manifest = connection.manifest().copy()
         self.stage = Stage(connection, budget)
         self._published: set[int] | None = None
+        self._withdrawn: set[int] = set()
 
     def _tidy(self) -> None:
         """Reclaim abandoned runs, merge those that are due, and make the rest readable."""
         self.stage.flush()
-        with self.stage.connection.snapshot() as snapshot:
-            unnamed = set(snapshot.stored_run_ids()) - self.manifest.run_ids() - snapshot.manifest.run_ids()
+        unnamed = self.stage.connection.read(lambda last: set(last.stored_run_ids()) - last.manifest.run_ids())
+        unnamed -= self.manifest.run_ids()
         self.stage.drop(Run(run, 0, LAST_KEY, sys.maxsize) for run in unnamed)  # of unknown size
         merge_due_runs(self.stage, self.manifest, keep=self._published)
         if self._published is None:
             self._published = self.manifest.run_ids()
 
-    def absorb(self, fresh: Contribution, *, keep_ledger: bool = True) -> None:
-        """Add counts to the ledger and the table. Without `keep_ledger`, no more may follow."""
+    def absorb(self, fresh: Contribution, *, keep_ledger: bool = True) -> int:
+        """Add counts to the ledger and the table, and return the number of labelled rows among them.
+
+        Without `keep_ledger`, no more may follow.
+        """
         self._tidy()
         self._add_totals(fresh)
         writers = {kind: RunWriter(self.stage, kind) for kind in ([TOTALS, LABELLED] * keep_ledger + [TABLE])}
-        before = self.manifest.copy()
+        before, sizes = self.manifest.copy(), []
 
         def absorb_step(step: Step) -> tuple[dict[str, Blocks], int]:
             totals, labelled = step.load()
-            with self.stage.connection.snapshot(before) as snapshot:
-                change, gained = table_change(snapshot, totals, labelled)
+            sizes.append(len(labelled))
+            change, gained = self.stage.connection.read(lambda old: table_change(old, totals, labelled), before)
             rows = {TOTALS: totals, LABELLED: labelled, TABLE: change}
             return {kind: run.encode(rows[kind], step.low, step.high) for kind, run in writers.items()}, gained
 
-        for encoded, gained in self.stage.budget.map(
-            absorb_step, fresh.steps, lambda step: sum(map(size_of, step[0].values()))
+        for encoded, gained in in_order(
+            self.stage.budget, absorb_step, fresh.steps, lambda step: sum(map(size_of, step[0].values()))
         ):
             for kind, blocks in encoded.items():
                 writers[kind].extend(blocks)
@@ -92,6 +101,11 @@ class Draft:
             self.stage.flush_if_full()
         for kind, writer in writers.items():
             self.manifest.runs[kind] += writer.runs()
+        if not (self._withdrawn and self.manifest.exact):  # what was taken back has to be verified first
+            self._fold_if_due()
+        return sum(sizes)
+
+    def _fold_if_due(self) -> None:
         cap = self.manifest.settings.max_ledger
         if cap is not None and self.manifest.nbytes(*LEDGER) > cap:
             self.stage.flush()
@@ -105,9 +119,25 @@ class Draft:
             add_totals(manifest.totals, label, counts)
         if manifest.occurrences > MAX_COUNT:
             raise UsageError(f"the total would pass the limit of {MAX_COUNT:,}; check the counts")
-        for name in fresh.withdrawn:
-            if not any(manifest.totals[manifest.labels[name]]):
+        self._withdrawn |= fresh.withdrawn
+
+    def _settle_withdrawals(self) -> None:
+        manifest = self.manifest
+        if manifest.exact:
+            self.stage.flush()
+            require_no_overdraft(self.stage, manifest, self._published or set())
+        for name, label in list(manifest.labels.items()):
+            if label in self._withdrawn and not any(manifest.totals[label]):
                 del manifest.totals[manifest.labels.pop(name)]
+        if manifest.exact and manifest.nbytes(*LEDGER) > (manifest.settings.max_ledger or math.inf):
+            for kind in (TOTALS, LABELLED):  # rows that cancel must not be what pushes the ledger over its cap
+                self.rewrite(kind)
+            self._fold_if_due()
+
+    def rewrite(self, kind: str) -> None:
+        """Replace every run of a kind with their sum."""
+        ranges = ranges_for(self.manifest.nbytes(kind), self.stage.budget.step)
+        self.write_run(kind, self.stage.map(self.manifest, lambda old, ends: (*ends, old.read(kind, *ends)), ranges))
 
     def write_run(self, kind: str, parts: Iterable[tuple[int, int, Rows]]) -> None:
         """Replace every run of a kind with rows given as (low, high, rows), in order."""
@@ -137,16 +167,24 @@ class Draft:
             ranges = ranges_for(self.manifest.nbytes(LABELLED), self.stage.budget.step)
             self.write_run(TABLE, self.stage.map(self.manifest, promote, ranges))
 
-    def publish(self, notes: Mapping[str, Mapping[str, Any]] | None = None) -> None:
-        """Commit the draft with notes, given by kind and name. None deletes a note."""
-        removals = []
-        with self.stage.connection.snapshot() as snapshot:
-            for kind, changes in (notes or {}).items():
+    def publish(self, notes: Notes | None = None) -> None:
+        self.prepare(notes or {})
+        self.commit()
+
+    def prepare(self, notes: Notes) -> None:
+        """Do all that comes before the last transaction."""
+        if self._withdrawn:
+            self._settle_withdrawals()
+
+        def stage_notes(last: Snapshot) -> None:
+            for kind, changes in notes.items():
                 for name, value in changes.items():
                     key, record = note_key(kind, name), b"" if value is None else seal([name, value])
-                    self.manifest.note_sums[kind] ^= note_sum(snapshot.record(key)) ^ note_sum(record)
-                    if record:
-                        self.stage.put([(key, record)])
-                    else:
-                        removals.append(key)
-        self.stage.flush(self.manifest, removals)
+                    self.manifest.note_sums[kind] ^= note_sum(last.record(key)) ^ note_sum(record)
+                    self.stage.put([(key, record)]) if record else self.stage.remove(key)
+
+        if any(notes.values()):
+            self.stage.connection.read(stage_notes, self.manifest)
+
+    def commit(self, then: Callable[[], object] = int) -> None:
+        self.stage.flush(self.manifest, then)

@@ -1,28 +1,43 @@
-"""One LMDB environment for each store in a process, safe across threads, growth and fork."""
+"""One LMDB environment for each store in a process, safe across threads, growth, renaming and fork."""
 
 from __future__ import annotations
 
-import fcntl
+import operator
 import os
+import struct
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
+from io import FileIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import lmdb
 
-from keyratio.errors import DamagedError, LockedError, StoreError
+from keyratio import system
+from keyratio.errors import DamagedError, LockedError, StoreError, UsageError
+from keyratio.kernel.pages import tree_is_sound
+from keyratio.storage.gate import Gate, holding
+
+Result = TypeVar("Result")
 
 DATA_FILE = "data.mdb"
+LOCK_TABLE = "lock.mdb"
 WRITER_LOCK = "writer.lock"
-FIRST_MAP_SIZE = 256 << 20
+TURNSTILE = "commit.lock"
 MAX_READERS = 1024
+LOCK_TABLE_BYTES = 128 + 64 * MAX_READERS
+# Address space is free unless it is limited, and growing the map has to wait for every snapshot in the process.
+FIRST_MAP_SIZE = (256 << 20) if system.address_space_is_limited() else (16 << 30)
+
+_HEADER_PAGE = struct.Struct("<46xH32xQ6xH32xQQQ")  # two trees' depth and root, the last page, the transaction
 
 
-def open_lmdb(path: Path, *, writable: bool) -> lmdb.Environment:
-    """A folder is a live store. A file is frozen, so it needs no lock table and no right to write."""
+def open_lmdb(path: Path, *, writable: bool, map_size: int = 1) -> lmdb.Environment:
+    """A folder is a live store. A file is frozen, so it needs no lock table. LMDB maps at least the data."""
     live = path.is_dir()
     return lmdb.open(
         str(path),
@@ -31,7 +46,7 @@ def open_lmdb(path: Path, *, writable: bool) -> lmdb.Environment:
         readonly=not writable,
         create=False,
         mode=0o666,
-        map_size=FIRST_MAP_SIZE if writable else 1,  # LMDB raises it to the size of the data
+        map_size=map_size,
         max_readers=MAX_READERS,
         lib_version=0,
     )
@@ -42,162 +57,246 @@ def data_file(path: Path) -> Path:
 
 
 class Environment:
-    """Get one from `acquire`. Transactions share a gate; resizing, reopening and forking close it."""
+    """Get one from `acquire`. It holds on to its files, whatever happens to their names."""
 
-    def __init__(self, path: Path, identity: tuple[int, int], presence: int) -> None:
-        self.path = path
-        self.identity = identity
-        self.presence = presence  # holds a shared flock, which tells compaction that the store is in use
-        self.users = 0
+    def __init__(self, path: Path, place: int, data: int) -> None:
+        self.users: set[object] = set()
+        self.writer: object = None
         self.forked = False
-        self._mutex = threading.Lock()
-        self._gate = threading.Condition(self._mutex)
-        self._transactions = 0
-        self._closing = 0
-        self._writer_lock: Any = None
+        self.gate = Gate()
+        self._path = path
+        self._place = place  # of the store's path. Its shared lock tells compaction that the store is in use
+        self._data = data
+        self._writer_lock = self._last_written = -1
         self._lmdb: lmdb.Environment | None = None
-        self._writable = False
+        self._writable = self._unlisted = False
+
+    @property
+    def path(self) -> Path:
+        """Where the store is now."""
+        return system.path_of(self._place, self._path)
+
+    @property
+    def file_bytes(self) -> int:
+        return os.fstat(self._data).st_size
 
     def open(self) -> None:
-        """Open or reopen LMDB, with the gate closed."""
+        """Open or reopen LMDB, with the gate held."""
         self._close_lmdb()
-        data = data_file(self.path)
-        if data.stat().st_size == 0:
+        path, live = self.path, self.path.is_dir()
+        if self.file_bytes == 0:
             raise DamagedError("its data file is empty")
-        self._lmdb = open_lmdb(self.path, writable=self._writable)
-        if self._used_bytes() > data.stat().st_size:  # a read past the end would kill the process
+        self._unlisted = live and system.is_read_only_mount(path)
+        if live and not self._unlisted:
+            system.reserve_disk(path / LOCK_TABLE, LOCK_TABLE_BYTES)
+        try:
+            self._lmdb = open_lmdb(path, writable=self._writable, map_size=self._room() if live else 1)
+        except lmdb.MemoryError:
+            self._lmdb = open_lmdb(path, writable=self._writable)
+        try:
+            if not os.path.samestat(data_file(path).stat(), os.fstat(self._data)):
+                raise Replaced("it was replaced while it was being opened; open it again")
+            if self._used_bytes() > self.file_bytes:  # a read past the end would kill the process
+                raise DamagedError("its data file is truncated")
+            if not any(self.read(self._check_pages) for _ in range(100)):
+                raise DamagedError("its header pages disagree with its lock table")
+        except BaseException:
             self._close_lmdb()
-            raise DamagedError("its data file is truncated")
+            raise
+
+    def _room(self) -> int:
+        return -(-max(FIRST_MAP_SIZE, 2 * self.file_bytes) >> 16) << 16
+
+    def _check_pages(self, transaction: Any) -> bool:
+        """False if a writer has already reused this transaction's header page."""
+        size = self._opened.stat()["psize"]
+        read_header = partial(os.pread, self._data, _HEADER_PAGE.size, transaction.id() % 2 * size)
+        header = read_header()
+        free_depth, free_root, depth, root, last_page, written_by = _HEADER_PAGE.unpack(header)
+        if written_by > transaction.id() or header != read_header():
+            return False
+        if not all(
+            tree_is_sound(self._data, size, last_page, *top) for top in [(free_root, free_depth), (root, depth)]
+        ):
+            raise DamagedError("a page of its index is damaged")
+        return True
 
     def _close_lmdb(self) -> None:
-        if self._lmdb is not None:
-            self._lmdb.close()
-        self._lmdb = None
+        opened, self._lmdb = self._lmdb, None
+        if opened is not None:
+            opened.close()
 
     @property
     def _opened(self) -> lmdb.Environment:
         if self._lmdb is None:
-            raise StoreError("it is closed")
+            raise UsageError(f"{self._path} is closed; open it again")
         return self._lmdb
 
     def _used_bytes(self) -> int:
         return (self._opened.info()["last_pgno"] + 1) * self._opened.stat()["psize"]
 
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        with self._gate:
-            self._closing += 1
+    def _grow(self, size: int) -> None:
+        with holding(self.gate.locks):
             try:
-                self._gate.wait_for(lambda: not self._transactions)
-                yield
-            finally:
-                self._closing -= 1
-                self._gate.notify_all()
-
-    def _enter(self) -> None:
-        with self._gate:
-            while self._closing:
-                self._gate.wait()
-            self._transactions += 1
-
-    def leave(self) -> None:
-        with self._gate:
-            self._transactions -= 1
-            if self._closing:
-                self._gate.notify_all()
-
-    def _resize(self, size: int) -> None:
-        with self.alone():
-            try:
-                self._opened.set_mapsize(size)
+                self._opened.set_mapsize(max(size, self._room()))
             except lmdb.Error:
                 self.open()  # a failed resize leaves no map
-                raise
+                if size:
+                    raise
 
     def version(self) -> int:
         """The number of the last transaction, or -1 if it takes a real read to know."""
-        with self._mutex:
+        with self.gate.seat():
             try:
                 return self._lmdb.begin().id() if self._lmdb else -1
             except lmdb.Error:
                 return -1
 
-    def begin_read(self) -> Any:
-        """A read transaction. The caller aborts it, drops it and calls `leave`."""
+    def read(self, action: Callable[[Any], Result]) -> Result:
+        """Run `action` in a read transaction. Ctrl-C at any moment leaves nothing held."""
         while True:
-            self._enter()
-            try:
-                return self._opened.begin(buffers=True)
-            except BaseException as error:
-                self.leave()
-                if not isinstance(error, lmdb.MapResizedError):
-                    raise
-            self._resize(0)  # adopt the size that another process chose
+            with (
+                self.gate.seat(),
+                suppress(lmdb.MapResizedError),
+                self._turn(shared=True),
+                self._opened.begin(buffers=True) as transaction,
+            ):
+                return action(transaction)
+            self._grow(0)  # another process has written past our map
 
-    def write(self, change: Callable[[Any], None], deleted_bytes: int) -> None:
-        """Commit `change(transaction)` durably. It runs again if the map has to grow."""
+    @contextmanager
+    def transaction(self) -> Iterator[Any]:
+        """A read transaction, for a job that holds several at once."""
         while True:
-            self._enter()
-            try:
-                map_size = self._opened.info()["map_size"]
-                return self._commit(change, deleted_bytes)
-            except (lmdb.MapFullError, lmdb.MapResizedError):
-                pass
-            finally:
-                self.leave()
-            self._resize(2 * map_size)
-
-    def _commit(self, change: Callable[[Any], None], deleted_bytes: int) -> None:
-        self._opened.reader_check()  # a killed reader would pin its pages for ever
-        if deleted_bytes:
-            # Deleting can leave the last pages allocated but never written, which looks like truncation.
-            used = self._used_bytes()
-            needed = used + 16 * self._opened.stat()["psize"] + min(deleted_bytes, used) // 32
-            if (self.path / DATA_FILE).stat().st_size < needed:
-                os.truncate(self.path / DATA_FILE, needed)
-        with self._opened.begin(write=True) as transaction:
-            change(transaction)
-
-    def become_writer(self, wait: float) -> None:
-        """Take the writer's lock. LMDB's own would block, and ignore Ctrl-C."""
-        from fasteners import InterProcessLock
-
-        deadline = time.monotonic() + wait
-        while True:
-            with _registry_lock:
-                # Closing a second handle on the file would release this process's lock.
-                if self._writer_lock is None:
-                    lock = InterProcessLock(str(self.path / WRITER_LOCK))
-                    if lock.acquire(blocking=False):
-                        self._writer_lock = lock
-                        break
-                    lock.lockfile.close()
-            if time.monotonic() >= deadline:
-                raise LockedError("another writer has it open; close that one, or wait for it with --wait")
-            time.sleep(0.02)
-        if not self._writable:
-            with self.alone():
+            with self.gate.seat(), self._turn(shared=True):
                 try:
-                    self._writable = True
-                    self.open()
-                except BaseException:
-                    self._writable = False
-                    self.resign()
-                    self.open()
-                    raise
+                    transaction = self._opened.begin(buffers=True)
+                except lmdb.MapResizedError:
+                    pass
+                else:
+                    with transaction:
+                        yield transaction
+                    return
+            self._grow(0)
 
-    def resign(self) -> None:
-        self._writer_lock.release()
-        self._writer_lock = None
+    def _turn(self, *, shared: bool) -> AbstractContextManager[object]:
+        """A reader on a read-only mount cannot list itself in LMDB's lock table, so a writer would reuse its
+        pages. The two take turns at the data file instead, and queue at a turnstile so that neither starves.
+        """
+        if shared and not self._unlisted:
+            return nullcontext()
+        data = self._open_inside(DATA_FILE)
+        try:
+            with suppress(FileNotFoundError), self._open_inside(TURNSTILE) as turnstile:  # a writer makes it
+                system.lock(turnstile.fileno())
+                system.lock(data.fileno(), shared=shared)
+                return data
+            system.lock(data.fileno(), shared=shared)
+            return data
+        except BaseException:
+            data.close()
+            raise
 
-    def release(self) -> None:
-        with _registry_lock:
-            self.users -= 1
-            if not self.users:
-                del _registry[self.identity]
-                with self.alone():
+    def _open_inside(self, name: str, mode: str = "r") -> FileIO:
+        return FileIO(name, mode, opener=partial(os.open, dir_fd=self._place))
+
+    def write(self, change: Callable[[Any], None], deleted_bytes: int, then: Callable[[], object] = int) -> None:
+        """Commit `change(transaction)` durably. It runs again if the map has to grow.
+
+        If `then` is written in C, no signal handler can run between the commit and the call of `then`.
+        """
+        while True:
+            with self.gate.seat(), suppress(lmdb.MapFullError, lmdb.MapResizedError):
+                map_size = self._opened.info()["map_size"]
+                self._opened.reader_check()  # a killed reader would pin its pages for ever
+                self._make_room_to_delete(deleted_bytes)
+                with self._turn(shared=False), self._opened.begin(write=True) as transaction:
+                    if transaction.id() > self._last_written + 1:
+                        raise LockedError(f"another writer got in; leave its {WRITER_LOCK} alone, and open it again")
+                    self._last_written = transaction.id()
+                    change(transaction)
+                    deque(map(operator.call, (transaction.commit, then)), 0)
+                return
+            self._grow(2 * map_size)
+
+    def _make_room_to_delete(self, deleted_bytes: int) -> None:
+        """Deleting can leave the last pages allocated but never written, which looks like truncation."""
+        used = self._used_bytes()
+        needed = used + 16 * self._opened.stat()["psize"] + min(deleted_bytes, used) // 32
+        if deleted_bytes and self.file_bytes < needed:
+            with self._open_inside(DATA_FILE, "r+") as data:
+                data.truncate(needed)
+
+    def become_writer(self, user: object, path: Path, wait: float) -> None:
+        """Take the writer's lock. LMDB's own would block, and ignore Ctrl-C."""
+        deadline = time.monotonic() + wait
+        with ExitStack() as on_failure:
+            lock = os.open(path / WRITER_LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+            on_failure.callback(os.close, lock)
+            while not system.lock(lock, wait=False):
+                if time.monotonic() >= deadline:
+                    raise LockedError("another writer has it open; close that one, or wait for it with --wait")
+                time.sleep(0.02)
+            if self.writer is not None:
+                raise LockedError(f"another writer has it open; leave its {WRITER_LOCK} alone")
+            os.close(os.open(path / TURNSTILE, os.O_RDONLY | os.O_CREAT, 0o666))
+            if not self._writable:
+                self._reopen_to_write(path)
+            self._last_written = self.read(lambda transaction: int(transaction.id()))
+            self.writer, self._writer_lock = user, lock
+            on_failure.pop_all()
+
+    def _reopen_to_write(self, path: Path) -> None:
+        with holding(self.gate.locks):
+            if self._unlisted:  # the same folder, through a mount that can be written
+                place = os.open(path, os.O_RDONLY)
+                system.lock(place, shared=True)
+                os.close(self._place)
+                self._place = place
+            try:
+                self._path, self._writable = path, True
+                self.open()
+            except BaseException:
+                self._writable = False
+                self.open()
+                raise
+
+    def release(self, user: object) -> None:
+        if self.forked:
+            return
+        if self.writer is user:
+            lock, self.writer, self._writer_lock = self._writer_lock, None, -1
+            system.unlock(lock)
+            os.close(lock)
+        self.users.discard(user)
+        # A signal handler may close a store in the middle of a read, which must keep its map.
+        if not self.users and not self.gate.seat()._is_owned():
+            with holding(lambda: _locks_of([self])):
+                if not self.users and _registry.get(identity := _identity(self._data)) is self:
+                    del _registry[identity]
                     self._close_lmdb()
-                os.close(self.presence)
+                    self._close_files()
+
+    def _close_files(self) -> None:
+        files, self._place, self._data, self._writer_lock = (self._place, self._data, self._writer_lock), -1, -1, -1
+        for file in files:
+            if file >= 0:
+                os.close(file)
+
+    def abandon(self) -> None:
+        """In a forked child. Closing LMDB would change the parent's snapshots; dropping the reference does not."""
+        self.forked, self._lmdb, self.writer, self.gate = True, None, None, Gate()
+        with suppress(OSError):
+            self._path = self.path
+        self._close_files()
+
+    @property
+    def last_path(self) -> Path:
+        return self._path if self.forked else self.path
+
+
+class Replaced(StoreError):
+    """Another file took the store's name at the wrong moment."""
 
 
 _registry: dict[tuple[int, int], Environment] = {}
@@ -205,43 +304,46 @@ _registry_lock = threading.RLock()
 _held_for_fork = ExitStack()
 
 
-def acquire(path: Path) -> Environment:
+def _identity(opened: int) -> tuple[int, int]:
+    status = os.fstat(opened) if opened >= 0 else None
+    return (status.st_dev, status.st_ino) if status else (0, 0)
+
+
+def acquire(path: Path, user: object) -> Environment:
     """The process's environment for a store; LMDB allows only one. Give it back with `release`."""
-    with ExitStack() as on_exit:
-        presence = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        on_exit.callback(os.close, presence)
-        fcntl.flock(presence, fcntl.LOCK_SH)
-        status = data_file(path).stat()
-        identity = (status.st_dev, status.st_ino)
-        with _registry_lock:
-            if identity not in _registry:
-                environment = Environment(path, identity, presence)
-                environment.open()
-                _registry[identity] = environment
-                on_exit.pop_all()
-            _registry[identity].users += 1
-            return _registry[identity]
+    while True:
+        with suppress(Replaced), ExitStack() as on_exit:
+            place = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            on_exit.callback(os.close, place)
+            system.lock(place, shared=True)
+            data = os.open(DATA_FILE, os.O_RDONLY, dir_fd=place) if os.path.isdir(place) else os.dup(place)
+            on_exit.callback(os.close, data)
+            with _registry_lock:
+                if (identity := _identity(data)) not in _registry:
+                    environment = Environment(path, place, data)
+                    environment.open()
+                    on_exit.pop_all()
+                    _registry[identity] = environment
+                _registry[identity].users.add(user)
+                return _registry[identity]
+
+
+def _locks_of(environments: Any) -> Iterator[Any]:
+    yield _registry_lock
+    for environment in list(environments):
+        yield from environment.gate.locks()
 
 
 def _before_fork() -> None:
     """Wait until no transaction is open, so that the child can drop every LMDB object it inherits."""
-    _registry_lock.acquire()
-    for environment in list(_registry.values()):
-        _held_for_fork.enter_context(environment.alone())
-
-
-def _after_fork() -> None:
-    _held_for_fork.close()
-    _registry_lock.release()
+    _held_for_fork.enter_context(holding(lambda: _locks_of(_registry.values())))
 
 
 def _in_child() -> None:
     for environment in _registry.values():
-        # Closing would change the parent's snapshots. Dropping the reference does not.
-        environment.forked, environment._lmdb, environment._writer_lock = True, None, None
-        os.close(environment.presence)
+        environment.abandon()
     _registry.clear()
-    _after_fork()
+    _held_for_fork.close()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+os.register_at_fork(before=_before_fork, after_in_parent=_held_for_fork.close, after_in_child=_in_child)

@@ -13,7 +13,7 @@ from keyratio.errors import DamagedError, StoreError
 from keyratio.kernel.rows import LAST_KEY, TOTAL
 from keyratio.settings import MAX_ORDER, Settings
 
-FORMAT = 1
+FORMAT = 2
 MAGIC = b"keyratio"
 HASH = "xxh3-64/seed-0/utf-8"
 
@@ -71,6 +71,7 @@ class Manifest:
     totals: dict[int, list[int]] = field(default_factory=lambda: {TOTAL: no_occurrences()})  # by label, order
     runs: dict[str, list[Run]] = field(default_factory=lambda: {kind: [] for kind in KINDS})  # oldest first
     note_sums: dict[str, int] = field(default_factory=lambda: {CHECKPOINTS: 0, FILES: 0})
+    format: int = FORMAT  # as it was read. It is always written as FORMAT, which is all that migration takes
 
     @property
     def occurrences(self) -> int:
@@ -94,21 +95,24 @@ class Manifest:
 
     def encode(self) -> bytes:
         fields = vars(self) | {"settings": asdict(self.settings), "totals": list(self.totals.items())}
+        del fields["format"]
         return MAGIC + FORMAT.to_bytes(4, "little") + seal(fields | {"hash": HASH})
 
     @classmethod
     def decode(cls, record: bytes) -> Manifest:
         if not record.startswith(MAGIC):
             raise DamagedError("its format record is missing, or it is not a keyratio store")
-        if (version := int.from_bytes(record[8:12], "little")) != FORMAT:
-            raise StoreError(f"it has format {version}, and this keyratio reads format {FORMAT}; upgrade keyratio")
+        if (version := int.from_bytes(record[8:12], "little")) not in range(1, FORMAT + 1):
+            raise StoreError(
+                f"it has format {version}, and this keyratio reads up to format {FORMAT}; upgrade keyratio"
+            )
         fields = unseal(record[12:])
         if (algorithm := fields.pop("hash")) != HASH:
             raise StoreError(f"its keys are hashed with {algorithm}, not {HASH}; upgrade keyratio")
         fields["settings"] = Settings(**fields["settings"] | {"ngrams": tuple(fields["settings"]["ngrams"])})
         fields["totals"] = dict(fields["totals"])
         fields["runs"] = {kind: [Run(*run) for run in runs] for kind, runs in fields["runs"].items()}
-        return cls(**fields)
+        return cls(**fields, format=version)
 
 
 def seal(value: Any) -> bytes:

@@ -24,8 +24,8 @@ def table_change(before: Snapshot, totals: Rows, labelled: Rows) -> tuple[Rows, 
     candidates = merge([before.select(LABELLED, fresh.distinct), fresh])
     promoted = before.with_totals(candidates.among(candidates.exceeding(floor)), totals)
 
-    # Counts fall when a file's unfinished last record is taken back. Once a capped ledger has folded, the
-    # table holds the only copy of a key's total, so the key stays.
+    # Counts fall when they are taken back. Once a capped ledger has folded, the table holds the only copy of a
+    # key's total, so the key stays.
     demoted, lost = Rows.allocate(0), 0
     if before.manifest.exact and (update.counts < 0).any():
         after = merge([old, update])

@@ -11,6 +11,7 @@ from keyratio.errors import DamagedError
 from keyratio.kernel import blocks, sketching
 from keyratio.kernel.rows import TOTAL, Integers, Keys, Rows, hash_ranges, merge
 from keyratio.storage.manifest import (
+    CHECKPOINTS,
     LABELLED,
     RUN_PREFIX,
     SKETCH,
@@ -19,6 +20,7 @@ from keyratio.storage.manifest import (
     Manifest,
     Run,
     block_key,
+    note_key,
     note_sum,
     unseal,
 )
@@ -30,18 +32,13 @@ def ranges_for(nbytes: int, step: int) -> list[tuple[int, int]]:
 
 
 class Snapshot:
-    """For one thread at a time."""
+    """For one thread at a time, and for as long as its transaction lasts."""
 
-    manifest: Manifest
-
-    def __init__(self, transaction: Any) -> None:
+    def __init__(self, transaction: Any, manifest: Manifest) -> None:
         self._transaction = transaction
         self._cursor: Any = None
+        self.manifest = manifest
         self.version: int = transaction.id()
-
-    def close(self) -> None:
-        self._transaction.abort()
-        self._transaction = self._cursor = None
 
     def record(self, key: bytes) -> bytes:
         return bytes(self._transaction.get(key, b""))
@@ -64,17 +61,24 @@ class Snapshot:
             yield run
             following = run + 1
 
-    def notes(self, kind: str) -> dict[str, Any]:
-        cursor, notes, checksum = self._transaction.cursor(), {}, 0
+    def note(self, kind: str, name: str) -> Any:
+        record = self.record(note_key(kind, name))
+        return unseal(record)[1] if record else None
+
+    def notes(self, kind: str) -> Iterator[tuple[str, Any]]:
+        """Every name and value, in no useful order. A lost one is noticed at the end."""
+        cursor, checksum = self._transaction.cursor(), 0
         more = cursor.set_range(kind.encode())
         while more and cursor.key()[:1] == kind.encode():
             record = bytes(cursor.value())
-            name, notes[name] = unseal(record)
+            yield unseal(record)
             checksum ^= note_sum(record)
             more = cursor.next()
         if checksum != self.manifest.note_sums[kind]:
-            raise DamagedError("a checkpoint or file position is missing")
-        return dict(sorted(notes.items()))
+            raise DamagedError("a checkpoint or bookmark is missing")
+
+    def checkpoints(self) -> dict[str, Any]:
+        return dict(sorted(self.notes(CHECKPOINTS)))
 
     def read(self, kind: str, low: int, high: int, runs: Sequence[Run] | None = None) -> Rows:
         """The summed rows of a hash range."""

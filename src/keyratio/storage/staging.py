@@ -12,6 +12,7 @@ from keyratio.kernel.rows import LAST_KEY, Rows
 from keyratio.storage.connection import Connection
 from keyratio.storage.manifest import BLOCK_BYTES, MANIFEST_KEY, RUN_PREFIX, Manifest, Run, block_key
 from keyratio.storage.snapshot import Snapshot
+from keyratio.threads import in_order
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,6 +32,7 @@ class Stage:
         self.pending_bytes = 0
         self._puts: list[tuple[bytes, bytes]] = []
         self._drops: list[Run] = []
+        self._removals: list[bytes] = []
 
     def put(self, records: Sequence[tuple[bytes, bytes]]) -> None:
         self._puts += records
@@ -40,12 +42,15 @@ class Stage:
         """Delete stored blocks in the next transaction."""
         self._drops += [Run(run.id, 0, up_to, run.bytes_between(0, up_to)) for run in runs]
 
-    def flush(self, publish: Manifest | None = None, removals: Sequence[bytes] = ()) -> None:
+    def remove(self, key: bytes) -> None:
+        self._removals.append(key)
+
+    def flush(self, publish: Manifest | None = None, then: Callable[[], object] = int) -> None:
         if publish is not None:
             self._puts.append((MANIFEST_KEY, publish.encode()))
         if self._puts or self._drops:
-            self.connection.write(self._puts, self._drops, removals)
-        self._puts, self._drops, self.pending_bytes = [], [], 0
+            self.connection.write(self._puts, self._drops, self._removals, then)
+        self._puts, self._drops, self._removals, self.pending_bytes = [], [], [], 0
 
     def flush_if_full(self) -> None:
         if self.pending_bytes >= self.budget.transaction:
@@ -60,12 +65,9 @@ class Stage:
     ) -> Iterator[Result]:
         """Run `work` in threads, each call reading the flushed runs of `manifest` as it stands now."""
         before = manifest.copy()
-
-        def with_snapshot(item: Item) -> Result:
-            with self.connection.snapshot(before) as snapshot:
-                return work(snapshot, item)
-
-        return self.budget.map(with_snapshot, items, nbytes)
+        return in_order(
+            self.budget, lambda item: self.connection.read(lambda snapshot: work(snapshot, item), before), items, nbytes
+        )
 
 
 class RunWriter:

@@ -32,10 +32,13 @@ def _first_due(stage: Stage, manifest: Manifest, kind: str, runs: Sequence[Run])
     if len(runs) > 1 and sum(sizes) > MOST_REPETITION * max(sizes):
         # Keys are uniform, so a sliver of the hash space shows how often the runs repeat one another.
         high = min(LAST_KEY, LAST_KEY // sum(sizes) * SAMPLE_BYTES)
-        with stage.connection.snapshot(manifest) as snapshot:
+
+        def repeats(snapshot: Snapshot) -> bool:
             stored = sum(len(snapshot.read(kind, 0, high, [run])) for run in runs)
-            if stored > MOST_REPETITION * len(snapshot.read(kind, 0, high, runs)):
-                return 0
+            return stored > MOST_REPETITION * len(snapshot.read(kind, 0, high, runs))
+
+        if stage.connection.read(repeats, manifest):
+            return 0
     for first in range(len(runs) - 1):
         if sum(sizes[first + 1 :]) >= OUTWEIGHED * sizes[first]:
             return first

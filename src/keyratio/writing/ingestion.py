@@ -5,40 +5,64 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from keyratio.budget import Budget
-from keyratio.errors import InputError
+from keyratio.errors import Changed, InputError, UsageError
 from keyratio.reading.source import Source
-from keyratio.storage.connection import Connection
-from keyratio.storage.draft import Draft
-from keyratio.storage.manifest import FILES
-from keyratio.writing.intake import Counted, Intake, Work
-from keyratio.writing.resuming import Note, Visit
+from keyratio.wording import counted
+from keyratio.writing.intake import Counted, Outcome
+from keyratio.writing.planning import IF_REWRITTEN, Planner, Round
+from keyratio.writing.visits import Event, Failed, Reached, Visit
+from keyratio.writing.writer import Writer, log
 
 Progress = Callable[[int, int], None]
+Count = Callable[[list[Visit]], Generator[Outcome]]
+
+_LISTED_FAILURES = 20
 
 
 @dataclass
 class Added:
-    """What `add_files` did."""
+    """What `add_files` did. Files go by the paths that they were given or found under."""
 
     ngrams: int = 0
     files: dict[str, str] = field(default_factory=dict)  # the format of each file that was read
     already_counted: list[str] = field(default_factory=list)
+    copies: dict[str, str] = field(default_factory=dict)  # the original of each
+    waiting: dict[str, str] = field(default_factory=dict)  # why the rest of each is left for a later run
+    failed: dict[str, str] = field(default_factory=dict)  # the error of each
     bad_records: int = 0
     stopped: bool = False
 
+    def raise_failures(self) -> None:
+        if self.failed:
+            first, *others = self.failed.values()
+            lines = [f"{counted(len(self.failed), 'file')} could not be counted:", first, *others[:_LISTED_FAILURES]]
+            error = InputError("\n".join(lines + ["..."] * (len(others) > _LISTED_FAILURES)) if others else first)
+            error.added = self
+            raise error
 
-def plan_visits(connection: Connection, sources: Sequence[Source], again: bool, added: Added) -> list[Visit]:
-    """A visit for each source that may hold something new."""
-    with connection.snapshot() as snapshot:
-        notes = {} if again else snapshot.notes(FILES)
-    visits = [Visit(source, notes.get(Visit.name_of(source.path))) for source in sources]
-    added.already_counted = [visit.source.path for visit in visits if visit.unchanged]
-    return [visit for visit in visits if not visit.unchanged]
+
+@dataclass
+class Gauge:
+    """Tells `progress` how many bytes are done, and how many there are."""
+
+    progress: Progress | None
+    all_bytes: int = 0
+    _done_bytes: int = 0
+    _source: Source | None = None
+
+    def see(self, outcome: Counted) -> None:
+        if self._source and self._source.real != outcome.source.real:
+            self.end_file()
+        self._source = outcome.source
+        if self.progress:
+            self.progress(self._done_bytes + outcome.bytes_read, self.all_bytes)
+
+    def end_file(self) -> None:
+        self._done_bytes, self._source = self._done_bytes + (self._source.stamp.size if self._source else 0), None
 
 
 def missing_label_field(source: Source) -> InputError:
@@ -47,110 +71,162 @@ def missing_label_field(source: Source) -> InputError:
 
 @dataclass
 class Ingestion:
-    """A commit falls between records, when the tally is full or `interval` seconds have passed."""
+    """One run. A commit falls between records, when the tally is full or `interval` seconds have passed."""
 
-    connection: Connection
-    budget: Budget
+    writer: Writer
+    added: Added = field(default_factory=Added)
     interval: float = math.inf
     progress: Progress | None = None
     stop: threading.Event | None = None
 
-    def run(self, sources: Sequence[Source], *, again: bool) -> Added:
-        self._added = Added()
-        self._visits = {visit.source.path: visit for visit in plan_visits(self.connection, sources, again, self._added)}
-        self._draft = Draft(self.connection, self.budget)
-        self._intake = Intake(self._draft.manifest.settings, self.budget, self._draft.manifest.labels)
-        self._notes: dict[str, Note] = {}
-        self._visit: Visit | None = None
-        self._between_records = True
-        self._changed = False
-        self._finished_bytes = 0
-        self._all_bytes = sum(visit.size for visit in self._visits.values())
-        self._due = time.monotonic() + self.interval
-        before = self.connection.manifest().occurrences
-        self._count_all()
-        self._added.ngrams = self.connection.manifest().occurrences - before
-        return self._added
+    def run(
+        self,
+        sources: Sequence[Source],
+        *,
+        again: bool = False,
+        if_rewritten: str = "refuse",
+        count: Count | None = None,
+    ) -> Added:
+        """`count` does the visits of one round; by default, in this process."""
+        if if_rewritten not in IF_REWRITTEN:
+            raise UsageError(f"if_rewritten must be one of {', '.join(IF_REWRITTEN)}, not {if_rewritten!r}")
+        writer, added = self.writer, self.added
+        self._gauge = Gauge(self.progress)
+        self._has_label_field = False
+        with writer.turn(resumable=count is None):
+            self._due = time.monotonic() + self.interval
+            planner = Planner(writer.bookmarks, writer.intake.settings, sources, again=again, if_rewritten=if_rewritten)
+            for planned in planner.rounds():
+                self._report(planned)
+                if again:
+                    writer.commit()  # so that the run can be resumed from any moment
+                self._visit_all(planned.visits, count or self._count_here)
+                if added.stopped:
+                    break
+            writer.commit()
+            added.ngrams = writer.ngrams
+        for message in added.failed.values():
+            log.info("failed: %r", message)
+        added.raise_failures()
+        return added
 
-    def _work(self) -> Iterator[Work | None]:
-        """Stops early if asked to, but never drops what it has taken from a pipe."""
-        for visit in self._visits.values():
-            for work in visit.work(self._intake.settings, self._intake.chunk_size):
-                yield work
-                if self.stop and self.stop.is_set() and self._may_stop(visit, work):
-                    self._added.stopped = True
-                    return
-            if visit.pipe:
+    def _report(self, planned: Round) -> None:
+        for path, original in planned.copies.items():
+            self.added.copies[path] = original
+            log.warning("%r is a copy of %r, so only what is new in it counts; --again counts it whole", path, original)
+        for path, waiting in planned.unchanged:
+            self.added.already_counted.append(path)
+            self._note_waiting(path, waiting)
+        for failure in planned.failed:
+            self._note_failure(failure)
+
+    def _note_waiting(self, path: str, cause: str) -> None:
+        if cause:
+            self.added.waiting[path] = cause
+            log.warning("%r: %s; the rest waits for a later run", path, cause)
+
+    def _note_failure(self, failure: Failed) -> None:
+        if isinstance(failure.error, Changed):
+            self._note_waiting(failure.source.path, "it changed while it was being read")
+        else:
+            self.added.failed[failure.source.path] = str(failure.error)
+
+    def _visit_all(self, visits: list[Visit], count: Count) -> None:
+        """A label field that no file has is a typing mistake, and must not count the files unlabelled."""
+        self._gauge.all_bytes += sum(visit.source.stamp.size for visit in visits)
+        unlabelled = self._visit(visits, count)
+        if unlabelled and self._has_label_field and not self.added.stopped:
+            unlabelled = self._visit([visit for visit in unlabelled if not visit.source.pipe], count)
+        for visit in [] if self.added.stopped else unlabelled:
+            self._note_failure(Failed(visit.source, missing_label_field(visit.source)))
+
+    def _count_here(self, visits: list[Visit]) -> Generator[Outcome]:
+        return self.writer.intake.count(self._events(visits))
+
+    def _events(self, visits: list[Visit]) -> Iterator[Event]:
+        intake = self.writer.intake
+        for visit in visits:
+            with closing(visit.events(intake.settings, intake.chunk_size, stop=self.stop)) as events:
+                for event in events:
+                    yield event
+                    if visit.source.real in self._abandoned:
+                        break
+            if self.stop and self.stop.is_set():
+                self.added.stopped = True
+                return
+            if visit.source.pipe:
                 yield None
 
-    @staticmethod
-    def _may_stop(visit: Visit, work: Work | None) -> bool:
-        if visit.pipe and visit.opened and not visit.last:
-            return visit.opened.stream.wind_down() and work is None
-        return True
-
-    def _count_all(self) -> None:
-        failure: list[InputError] = []
-
-        def until_failure() -> Iterator[Work | None]:
-            try:
-                yield from self._work()
-            except InputError as error:  # the chunks before it are still on their way
-                failure.append(error)
-
-        with closing(self._intake.count(until_failure())) as results:
-            for counted in results:
-                if counted:
-                    self._accept(counted)
-                if counted and counted.error:
-                    failure.insert(0, counted.error)
-                    break
-                pipe_ended = self._visit is not None and self._visit.pipe and self._visit.last is not None
-                if self._can_commit() and (self._intake.full or pipe_ended or time.monotonic() >= self._due):
+    def _visit(self, visits: list[Visit], count: Count) -> list[Visit]:
+        """Return those that were left for want of the label field."""
+        self._abandoned: set[str] = set()
+        self._skipped, self._read_records = 0, False
+        by_path, unlabelled = {visit.source.real: visit for visit in visits}, []
+        with closing(count(visits)) as outcomes:
+            for outcome in outcomes:
+                if outcome and outcome.source.real not in self._abandoned:
+                    visit = by_path[outcome.source.real]
+                    if isinstance(outcome, Counted):
+                        self._take(outcome, visit)
+                    elif isinstance(outcome, Failed):
+                        self._fail(outcome)
+                    elif not self._lacks_label_field(visit):
+                        self._reach(outcome, visit)
+                    elif outcome.bookmark.finished:
+                        self._leave(visit.source)
+                        unlabelled.append(visit)
+                if self.writer.between_records and time.monotonic() >= self._due:
                     self._commit()
-                elif self._intake.full:
-                    self._draft.absorb(self._intake.tally.drain())
-        if failure:
-            if self._visit and self._visit.pipe and self._changed and self._can_commit():
-                self._commit()  # a pipe cannot be read again
-                raise InputError(f"{failure[0]}. What came before it is counted")
-            raise failure[0]
-        if self._visit and not self._added.stopped and self._lacks_labels():
-            raise missing_label_field(self._visit.source)
-        if self._can_commit():
+        self.writer.keep() if self.writer.between_records else self.writer.abandon()
+        self.added.bad_records += self._skipped
+        return unlabelled
+
+    def _lacks_label_field(self, visit: Visit) -> bool:
+        return visit.needs_label_field and self._read_records and not self._has_label_field
+
+    def _take(self, outcome: Counted, visit: Visit) -> None:
+        source = outcome.source
+        self.writer.add(outcome.entries)
+        self._skipped += outcome.skipped
+        self._has_label_field |= outcome.has_label_field
+        self._read_records = True
+        if source.pipe and not self._lacks_label_field(visit):  # it cannot be read again
+            self.writer.keep()
+        if outcome.error:
+            self._fail(Failed(source, outcome.error))
+        else:
+            self._gauge.see(outcome)
+
+    def _reach(self, reached: Reached, visit: Visit) -> None:
+        source, bookmark = reached
+        if not source.pipe:
+            self.writer.reach(bookmark)
+        is_new = bookmark.position != visit.bookmark.position or not bookmark.position.end
+        if is_new:
+            self.added.files[source.path] = bookmark.format
+        if bookmark.finished:
+            log.info("counted %r as %s, up to line %d", source.path, bookmark.format, bookmark.position.line)
+            self.added.already_counted += [source.path] * (not is_new)
+            self._note_waiting(source.path, bookmark.waiting)
+            self.writer.keep()
+            self.added.bad_records += self._skipped
+            self._skipped, self._read_records = 0, False
+            if source.pipe:
+                self._commit()
+
+    def _fail(self, failure: Failed) -> None:
+        self._leave(failure.source)
+        if failure.source.pipe:
             self._commit()
+            failure = failure._replace(error=InputError(f"{failure.error}. What came before it is counted"))
+        self._note_failure(failure)
 
-    def _accept(self, counted: Counted) -> None:
-        visit = self._visit = self._visits[counted.source.path]
-        self._intake.accept(counted)
-        self._changed |= bool(self._intake.tally)
-        self._added.bad_records += counted.skipped
-        self._between_records = counted.position is not None and not counted.error
-        self._added.files[visit.source.path] = visit.format
-        if counted.position and not visit.pipe and not counted.error:
-            self._notes[Visit.name_of(visit.source.path)] = visit.note_at(counted.position)
-        finished = counted.position is not None and counted.position is visit.last
-        if finished and visit.last == visit.start:
-            self._added.already_counted.append(visit.source.path)
-            del self._added.files[visit.source.path]
-        self._finished_bytes += visit.size if finished else 0
-        if self.progress:
-            partly = 0 if finished or not visit.opened else visit.opened.stream.bytes_read()
-            self.progress(self._finished_bytes + partly, self._all_bytes)
-
-    def _lacks_labels(self) -> bool:
-        """A label field that no record has is a typing mistake, and must not count the files unlabelled."""
-        named = self._visit is not None and bool(self._visit.source.reading.label_field)
-        return named and self._changed and not self._intake.label_ids
-
-    def _can_commit(self) -> bool:
-        return self._visit is not None and (self._between_records or self._visit.pipe) and not self._lacks_labels()
+    def _leave(self, source: Source) -> None:
+        self.writer.abandon()
+        self._abandoned.add(source.real)
+        self.added.files.pop(source.path, None)
+        self._skipped, self._read_records = 0, False
 
     def _commit(self) -> None:
-        if self._intake.tally:
-            self._draft.absorb(self._intake.tally.drain())
-        if self._changed or self._notes:
-            self._draft.publish({FILES: self._notes})
-            self._draft = Draft(self.connection, self.budget)
-        self._notes, self._changed = {}, False
+        self.writer.commit()
         self._due = time.monotonic() + self.interval

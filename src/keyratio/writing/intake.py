@@ -1,48 +1,48 @@
-"""Turning chunks of records into slabs, in threads, and spilling the tally when it fills."""
+"""Turning chunks of records into entries of the tally, in threads, and spilling the tally when it fills."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from keyratio.budget import Budget
 from keyratio.errors import BadRecord, InputError
-from keyratio.kernel.slabs import Slab, SlabMaker
+from keyratio.kernel.slabs import SlabMaker
 from keyratio.kernel.tokens import Tokens
 from keyratio.labels import LabelIds
-from keyratio.reading.records import Chunk, Record, Table
+from keyratio.reading.records import Record
 from keyratio.reading.source import Source
-from keyratio.reading.stream import STDIN, Position
+from keyratio.reading.stream import STDIN
 from keyratio.settings import Settings
-from keyratio.writing.tally import Arena, Tally
-
-
-class Work(NamedTuple):
-    source: Source
-    chunk: Chunk
-    sign: int = 1  # -1 takes the chunk's counts back
+from keyratio.threads import in_order
+from keyratio.writing.tally import Arena, Entry, Tally
+from keyratio.writing.visits import Event, Failed, Reached, Span, Work
 
 
 class Counted(NamedTuple):
-    """A chunk after a thread has been through it. If `error` is set, the slab stops before the bad record."""
+    """Work after a thread has been through it. If `error` is set, the entries stop before the bad record."""
 
     source: Source
-    position: Position | None
-    sign: int
-    slab: Slab
-    tables: list[Table]
-    skipped: int
-    error: InputError | None
+    entries: list[Entry]
+    bytes_read: int = 0
+    skipped: int = 0
+    has_label_field: bool = False
+    error: InputError | None = None
+
+
+Outcome = Counted | Reached | Failed | None
 
 
 @dataclass
 class Intake:
-    """`new_maker` chooses which occurrences are kept; by default, all."""
+    """`spill` empties a full tally. `new_maker` chooses which occurrences are kept; by default, all."""
 
     settings: Settings
     budget: Budget
-    known_labels: Mapping[str, int] = field(default_factory=dict)
+    known_labels: Mapping[str, int]
+    spill: Callable[[], None]
     new_maker: Callable[[], SlabMaker] | None = None
 
     def __post_init__(self) -> None:
@@ -52,31 +52,34 @@ class Intake:
         self._limit = min(self.budget.tally, (self.settings.max_ledger or 2**63) // 2)
         characters = 4 if self.settings.tokenizer == "chars" else 1
         self.chunk_size = max(1024, min(self.budget.chunk, self._limit // 8) // len(self.settings.orders) // characters)
+        self.has_label_field = False
         self._arena = Arena(self.budget)
         self._idle: list[tuple[Tokens, SlabMaker]] = []
 
-    @property
-    def full(self) -> bool:
-        return self.tally.nbytes >= self._limit
+    def add(self, entries: Iterable[Entry]) -> None:
+        if self.tally.nbytes >= self._limit:
+            self.spill()
+        self.tally.extend(entries)
 
     def discard(self) -> None:
-        self.tally, self._arena = Tally(self.label_ids, self.budget), Arena(self.budget)
+        self.tally, self._arena, self._idle = Tally(self.label_ids, self.budget), Arena(self.budget), []
 
     def workbench(self) -> tuple[Tokens, SlabMaker]:
         maker = self.new_maker() if self.new_maker else SlabMaker(*self.settings.ngrams)
         return self.settings.new_tokens(self.label_ids), maker
 
-    def make_slab(self, tokens: Tokens, maker: SlabMaker) -> Slab:
-        return maker.make(tokens, self._arena.allocate)
+    def entry(self, tokens: Tokens, maker: SlabMaker, sign: int = 1) -> Entry:
+        """Empty a token buffer."""
+        return Entry.of_slab(maker.make(tokens, self._arena.allocate), sign)
 
-    def count(self, items: Iterable[Work | None]) -> Generator[Counted | None]:
-        """Each chunk in order, and None for each pause. The caller passes them to `accept`."""
-        return self.budget.map(self._count, items)
+    def count(self, events: Iterable[Event]) -> Generator[Outcome]:
+        """The same events in the same order, with the work done."""
+        return in_order(self.budget, self._count, events, only=Work)
 
-    def _count(self, work: Work | None) -> Counted | None:
-        if work is None:
-            return None
-        source, chunk, sign = work
+    def _count(self, work: Event) -> Outcome:
+        if not isinstance(work, Work):
+            return work
+        source, chunk, sign, bytes_read = work
         try:
             bench = self._idle.pop()
         except IndexError:
@@ -87,31 +90,24 @@ class Intake:
                 error = located(source, record, fault)
                 break
             skipped += sign > 0
-        slab = self.make_slab(*bench)
+        entries = [self.entry(*bench, sign), *(Entry.of_table(table, self.label_ids, sign) for table in chunk.tables)]
         self._idle.append(bench)
-        return Counted(source, chunk.position, sign, slab, chunk.tables, skipped, error)
+        return Counted(source, entries, bytes_read, skipped, chunk.has_label_field, error)
 
-    def accept(self, counted: Counted) -> None:
-        self.tally.add_slab(counted.slab, counted.sign)
-        for table in counted.tables:
-            self.tally.add_table(table, counted.sign)
-
-    def read(self, items: Iterable[Work | None], spill: Callable[[], None]) -> int:
-        """Count everything, calling `spill` to empty a full tally. Return the number of records skipped."""
+    def read(self, spans: Iterable[Span], see: Callable[[Counted], None] | None = None) -> int:
+        """Count all the spans, or raise. Return the number of records skipped."""
         skipped = 0
-        for counted in filter(None, self.count(items)):
-            if counted.error:
-                raise counted.error
-            if self.full:
-                spill()
-            self.accept(counted)
-            skipped += counted.skipped
+        with closing(self.count(work for span in spans for work in span.work(self.settings, self.chunk_size))) as done:
+            for counted in done:
+                if isinstance(counted, Counted):
+                    if counted.error:
+                        raise counted.error
+                    self.add(counted.entries)
+                    skipped += counted.skipped
+                    self.has_label_field |= counted.has_label_field
+                    if see:
+                        see(counted)
         return skipped
-
-    def whole(self, sources: Iterable[Source]) -> Iterator[Work | None]:
-        for source in sources:
-            with source.open(self.settings, self.chunk_size) as opened:
-                yield from (Work(source, chunk) if chunk else None for chunk in opened.chunks())
 
 
 def faults(records: list[Record], tokens: Tokens) -> Iterator[tuple[Record, BadRecord]]:

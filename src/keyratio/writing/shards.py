@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from keyratio.budget import Budget
 from keyratio.kernel.rows import TOTAL, Rows, merge
 from keyratio.labels import LabelIds
+from keyratio.settings import Settings
 from keyratio.storage.draft import Contribution, Step
 from keyratio.storage.manifest import add_totals, no_occurrences
-from keyratio.writing.intake import Intake, Work
+from keyratio.threads import in_order
+from keyratio.writing.intake import Intake
+from keyratio.writing.visits import Span
 
 Part = tuple[Rows, Rows]  # total rows and labelled rows
 
@@ -22,15 +26,15 @@ class Shard:
 
     labels: Mapping[str, int]
     totals: Mapping[int, list[int]]
-    withdrawn: frozenset[str] = field(default_factory=frozenset)
+    withdrawn: frozenset[int] = frozenset()
     skipped: int = 0
+    has_label_field: bool = False
 
 
 class Relabelling:
     """One numbering of labels for several shards, and their summed totals."""
 
-    def __init__(self, shards: Sequence[Shard], known: Mapping[str, int]) -> None:
-        ids = LabelIds(known)
+    def __init__(self, shards: Sequence[Shard], ids: LabelIds) -> None:
         self._tables = []
         self.joint = Shard({name: ids[name] for shard in shards for name in sorted(shard.labels)}, {})
         totals = {TOTAL: no_occurrences()}
@@ -40,7 +44,7 @@ class Relabelling:
             self._tables.append(table)
             for label, counts in shard.totals.items():
                 add_totals(totals, int(table[label]), counts)
-            self.joint.withdrawn |= shard.withdrawn
+            self.joint.withdrawn |= {int(table[label]) for label in shard.withdrawn}
             self.joint.skipped += shard.skipped
         self.joint.totals = totals
 
@@ -53,7 +57,9 @@ class Relabelling:
         return Contribution(self.joint.labels, self.joint.totals, steps, self.joint.withdrawn)
 
 
-def count_in_memory(intake: Intake, work: Iterable[Work | None], part_count: int) -> tuple[Shard, list[Part]]:
+def count_in_memory(
+    settings: Settings, budget: Budget, spans: Iterable[Span], part_count: int
+) -> tuple[Shard, list[Part]]:
     """Count with no store, into a power of two of hash ranges. The rows are outside the memory budget."""
     shards: list[Shard] = []
     drained: list[list[Part]] = []
@@ -61,10 +67,11 @@ def count_in_memory(intake: Intake, work: Iterable[Work | None], part_count: int
     def spill() -> None:
         fresh = intake.tally.drain(part_count)
         shards.append(Shard(fresh.labels, fresh.totals, fresh.withdrawn))
-        drained.append(list(intake.budget.map(lambda step: step.load(), fresh.steps)))
+        drained.append(list(in_order(budget, lambda step: step.load(), fresh.steps)))
 
-    skipped = intake.read(work, spill)
+    intake = Intake(replace(settings, max_ledger=None), budget, {}, spill)
+    skipped = intake.read(spans)
     spill()
-    relabelling = Relabelling(shards, {})  # by name, so that a rerun numbers them alike
-    relabelling.joint.skipped = skipped
+    relabelling = Relabelling(shards, LabelIds({}))  # by name, so that a rerun numbers them alike
+    relabelling.joint.skipped, relabelling.joint.has_label_field = skipped, intake.has_label_field
     return relabelling.joint, [relabelling.combine(parts) for parts in zip(*drained, strict=True)]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import mmap
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,76 +62,90 @@ class Arena:
         return piece
 
 
+class Entry(NamedTuple):
+    """Counts in memory: a slab, or rows. `totals` are by label and order, and `reduced_bytes` bounds them as rows."""
+
+    totals: Mapping[int, list[int]]
+    sign: int
+    nbytes: int
+    reduced_bytes: int
+    slab: Slab | None = None
+    rows: tuple[Rows, Rows] | None = None
+
+    @classmethod
+    def of_slab(cls, slab: Slab, sign: int = 1) -> Entry:
+        """A sign of -1 takes the occurrences back."""
+        met = np.flatnonzero(slab.totals.any(axis=1)).tolist()
+        totals = {label: [0, *slab.totals[label, 1:].tolist()] for label in met}
+        if sign < 0:
+            return cls._of_rows(totals, sign, *reduce([slab], 0, BUCKETS))
+        return cls(totals, sign, slab.nbytes, slab.reduced_bytes, slab)
+
+    @classmethod
+    def of_table(cls, table: Table, label_ids: LabelIds, sign: int = 1) -> Entry:
+        labels = [label_ids[name] for name in table.labels]
+        labelled = merge([table.rows.as_label(label) for label in labels])
+        totals = dict.fromkeys((TOTAL, *labels), table.totals)
+        return cls._of_rows(totals, sign, Rows(table.rows.keys, table.rows.counts), labelled)
+
+    @classmethod
+    def _of_rows(cls, by_order: Mapping[int, list[int]], sign: int, totals: Rows, labelled: Rows) -> Entry:
+        rows = (totals, labelled) if sign > 0 else (totals.negated(), labelled.negated())
+        nbytes = totals.nbytes + labelled.nbytes + _ROWS_OVERHEAD
+        return cls(by_order, sign, nbytes, totals.nbytes + 3 * labelled.nbytes, rows=rows)
+
+
 class Tally:
     """For one thread at a time."""
 
     def __init__(self, label_ids: LabelIds, budget: Budget) -> None:
         self._label_ids, self._budget = label_ids, budget
         self._was_full = False
-        self._clear()
-
-    def _clear(self) -> None:
+        self._entries: list[Entry] = []
         self.nbytes = 0
-        self._reduced_bytes = 0
-        self._slabs: list[Slab] = []
-        self._total_rows: list[Rows] = []
-        self._labelled_rows: list[Rows] = []
-        self._totals: dict[int, list[int]] = {}
-        self._withdrawn: set[str] = set()
 
-    def __bool__(self) -> bool:
-        return bool(self._totals)
+    def __len__(self) -> int:
+        return len(self._entries)
 
-    def _count(self, label: int, by_order: list[int], sign: int) -> None:
-        add_totals(self._totals, label, by_order, sign)
-        if sign < 0 and label != TOTAL:
-            self._withdrawn.add(self._label_ids.names[label])
+    def extend(self, entries: Iterable[Entry]) -> None:
+        if self._was_full:
+            release_freed_memory()  # what the last drain left behind
+            self._was_full = False
+        for entry in entries:
+            if entry.totals:
+                self._entries.append(entry)
+                self.nbytes += entry.nbytes
 
-    def _add_rows(self, totals: Rows, labelled: Rows, sign: int) -> None:
-        self._total_rows.append(totals if sign > 0 else totals.negated())
-        self._labelled_rows.append(labelled if sign > 0 else labelled.negated())
-        self.nbytes += totals.nbytes + labelled.nbytes + _ROWS_OVERHEAD
-        self._reduced_bytes += totals.nbytes + 3 * labelled.nbytes
-
-    def add_slab(self, slab: Slab, sign: int = 1) -> None:
-        """A sign of -1 takes the occurrences back."""
-        for label in np.flatnonzero(slab.totals.any(axis=1)).tolist():
-            self._count(label, [0, *slab.totals[label, 1:].tolist()], sign)
-        if sign < 0:
-            self._add_rows(*reduce([slab], 0, BUCKETS), sign)
-        else:
-            if self._was_full:
-                release_freed_memory()  # what the last drain left behind
-                self._was_full = False
-            self._slabs.append(slab)
-            self.nbytes += slab.nbytes
-            self._reduced_bytes += slab.reduced_bytes
-
-    def add_table(self, table: Table, sign: int = 1) -> None:
-        labels = [self._label_ids[name] for name in table.labels]
-        for label in (TOTAL, *labels):
-            self._count(label, table.totals, sign)
-        labelled = merge([table.rows.as_label(label) for label in labels])
-        self._add_rows(Rows(table.rows.keys, table.rows.counts), labelled, sign)
+    def cut(self, length: int) -> list[Entry]:
+        """Take out all but the oldest entries."""
+        self._entries, rest = self._entries[:length], self._entries[length:]
+        self.nbytes -= sum(entry.nbytes for entry in rest)
+        return rest
 
     def drain(self, step_count: int | None = None) -> Contribution:
         """Hand everything over, in a power of two of equal hash ranges."""
-        wanted = self._reduced_bytes // self._budget.step
-        step_count = step_count or min(BUCKETS, 1 << wanted.bit_length())
-        labels = {self._label_ids.names[label]: label for label in self._totals if label != TOTAL}
-        steps = _steps(self._slabs, self._total_rows, self._labelled_rows, step_count)
-        contribution = Contribution(labels, self._totals, steps, frozenset(self._withdrawn))
         self._was_full = self.nbytes >= self._budget.tally
-        self._clear()
-        return contribution
+        entries = self.cut(0)
+        totals: dict[int, list[int]] = {}
+        for entry in entries:
+            for label, by_order in entry.totals.items():
+                add_totals(totals, label, by_order, entry.sign)
+        wanted = sum(entry.reduced_bytes for entry in entries) // self._budget.step
+        slabs, rows = [entry.slab for entry in entries if entry.slab], [entry.rows for entry in entries if entry.rows]
+        return Contribution(
+            {self._label_ids.names[label]: label for label in totals if label != TOTAL},
+            totals,
+            _steps(slabs, rows, step_count or min(BUCKETS, 1 << wanted.bit_length())),
+            frozenset(label for entry in entries if entry.sign < 0 for label in entry.totals),
+        )
 
 
-def _steps(slabs: list[Slab], totals: list[Rows], labelled: list[Rows], count: int) -> Iterator[Step]:
+def _steps(slabs: list[Slab], rows: list[tuple[Rows, Rows]], count: int) -> Iterator[Step]:
     def load(index: int, low: int, high: int) -> tuple[Rows, Rows]:
         reduced = reduce(slabs, index * BUCKETS // count, (index + 1) * BUCKETS // count)
         return (
-            merge([reduced[0], *(rows.between(low, high) for rows in totals)], labelled=False),
-            merge([reduced[1], *(rows.between(low, high) for rows in labelled)]),
+            merge([reduced[0], *(totals.between(low, high) for totals, _ in rows)], labelled=False),
+            merge([reduced[1], *(labelled.between(low, high) for _, labelled in rows)]),
         )
 
     for index, (low, high) in enumerate(hash_ranges(count)):

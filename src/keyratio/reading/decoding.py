@@ -1,0 +1,86 @@
+"""From the bytes of a file or pipe to blocks of UTF-8. Each stage raises EOFError if its input stops midway."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
+from io import FileIO
+from typing import Any
+
+Blocks = Iterator[bytes]
+
+COMPRESSED_NAME = re.compile(r"\.(?:gz|bz2|xz|zst)$", re.IGNORECASE)
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
+    b"\x1f\x8b": lambda: (isal := import_module("isal.igzip_lib")).IgzipDecompressor(isal.DECOMP_GZIP),
+    b"\xfd7zXZ\0": lambda: import_module("lzma").LZMADecompressor(),
+    b"\x28\xb5\x2f\xfd": lambda: import_module(_ZSTD).ZstdDecompressor(),
+    b"\x50\x2a\x4d\x18": lambda: import_module(_ZSTD).ZstdDecompressor(),  # a frame to skip, as pzstd starts with
+    **{
+        b"BZh%d%s" % (level, first): lambda: import_module("bz2").BZ2Decompressor()
+        for level in range(1, 10)
+        for first in (b"1AY&SY", b"\x17rE8P\x90")
+    },
+}
+_MAGICS = tuple(_DECOMPRESSORS)
+_STARTS_OF_MAGICS = {magic[:size] for magic in _MAGICS for size in range(len(magic))}
+
+
+def file_blocks(file: FileIO, size: int) -> Blocks:
+    """What follows a truncation belongs to the next log, so each read checks that the one before still stands."""
+    at, seen, seekable = 0, b"", file.seekable()
+    for block in iter(partial(file.read, size), b""):
+        if seen and os.pread(file.fileno(), len(seen), at) != seen:
+            raise EOFError("it was truncated while it was being read")
+        if seekable:
+            seen = block[-256:]
+            at = file.tell() - len(seen)
+        yield block
+
+
+def decompressor_for(blocks: Blocks, name: str) -> tuple[bytes, Callable[[], Any] | None]:
+    """The first bytes, and what they call for."""
+    head = b""
+    for block in blocks:
+        head += block
+        if len(head) > 10 or head not in _STARTS_OF_MAGICS:
+            break
+    else:
+        if head and COMPRESSED_NAME.search(name):
+            raise EOFError("the compressed data stops midway")
+    if not head.startswith(_MAGICS):
+        return head, None
+    return head, next(new for magic, new in _DECOMPRESSORS.items() if head.startswith(magic))
+
+
+def decompressed(blocks: Blocks, new_decompressor: Callable[[], Any], size: int) -> Blocks:
+    """Every stream in the file. Python's own readers stop quietly at padding, and at a damaged later stream."""
+    stream = None
+    for data in blocks:
+        while stream is not None or (data := data.lstrip(b"\0")):
+            stream = stream or new_decompressor()
+            try:
+                block, data = stream.decompress(data, size), b""
+            except EOFError as error:
+                raise ValueError(error) from None
+            yield block
+            if stream.eof:
+                data, stream = stream.unused_data, None
+            elif stream.needs_input and not block:
+                break
+    if stream is not None:
+        raise EOFError("the compressed data stops midway")
+
+
+def transcoded(blocks: Blocks, encoding: str) -> Blocks:
+    """A byte that does not decode stays invalid, so that it is reported with its line."""
+    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+    for block in blocks:
+        yield decoder.decode(block).encode("utf-8", "surrogateescape")
+    if decoder.getstate()[0]:
+        raise EOFError(f"it stops in the middle of a character of {encoding}")

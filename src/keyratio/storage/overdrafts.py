@@ -1,0 +1,43 @@
+"""Refusing a draft that takes back more than was added."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from keyratio.errors import UsageError
+from keyratio.kernel.rows import SEPARATOR, TOTAL, Mask, Rows, merge
+from keyratio.storage.manifest import LABELLED, TOTALS, Manifest
+from keyratio.storage.snapshot import Snapshot, ranges_for
+from keyratio.storage.staging import Stage
+
+
+def require_no_overdraft(stage: Stage, manifest: Manifest, published: set[int]) -> None:
+    """Only the draft's final sums matter, so neither the order of a batch's calls nor its spills do."""
+    fresh = {kind: [run for run in manifest.runs[kind] if run.id not in published] for kind in (TOTALS, LABELLED)}
+
+    def check(snapshot: Snapshot, bounds: tuple[int, int]) -> None:
+        totals, labelled = (snapshot.read(kind, *bounds, runs) for kind, runs in fresh.items())
+        changes = merge([totals.as_label(TOTAL), labelled])
+        keys = changes.distinct[_overdrawn(changes)]
+        rows = snapshot.with_totals(snapshot.select(LABELLED, keys), keys=keys)
+        for text in rows.texts(rows.firsts[_overdrawn(rows)][:1]):
+            raise _refusal(repr(text.replace(SEPARATOR, b" ").decode()) if text else "an n-gram")
+
+    size = sum(run.nbytes for runs in fresh.values() for run in runs)
+    for _ in stage.map(manifest, check, ranges_for(size, stage.budget.step)):
+        pass
+    for counts in manifest.totals.values():
+        if not all(0 <= count <= total for count, total in zip(counts, manifest.totals[TOTAL], strict=True)):
+            raise _refusal("a total")
+
+
+def _overdrawn(rows: Rows) -> Mask:
+    """For each key, whether it has a negative count, or more under one label than in all."""
+    return (rows.by_key(np.minimum, rows.counts) < 0) | (rows.by_key(np.maximum, rows.counts) > rows.under(TOTAL))
+
+
+def _refusal(what: str) -> UsageError:
+    return UsageError(
+        f"this takes back more of {what} than was added, so nothing was changed; "
+        "remove only what was added, under the same labels"
+    )

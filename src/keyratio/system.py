@@ -1,0 +1,112 @@
+"""The calls that depend on the operating system."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import resource
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_statx = getattr(ctypes.CDLL(None), "statx", None)
+_STATX_BTIME = 0x800
+_AT_FDCWD = -100
+
+
+@contextmanager
+def descriptor(path: str | Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+    opened = os.open(path, flags, 0o666)
+    try:
+        yield opened
+    finally:
+        os.close(opened)
+
+
+def lock(opened: int, *, shared: bool = False, wait: bool = True) -> bool:
+    """Take a file's lock. Unlike a POSIX record lock, it survives the closing of the file's other descriptors."""
+    try:
+        fcntl.flock(opened, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock(opened: int) -> None:
+    """Closing is not enough while a child that was just started still has the descriptor."""
+    fcntl.flock(opened, fcntl.LOCK_UN)
+
+
+def sync(path: Path) -> None:
+    with descriptor(path) as opened:
+        os.fsync(opened)
+
+
+def reserve_disk(path: Path, size: int) -> None:
+    """Give a file real blocks. Touching a hole through a memory map kills the process when the disk is full."""
+    if hasattr(os, "posix_fallocate") and not (path.exists() and path.stat().st_blocks * 512 >= size):
+        with descriptor(path, os.O_RDWR | os.O_CREAT) as opened:
+            os.posix_fallocate(opened, 0, size)
+
+
+def is_read_only_mount(path: Path) -> bool:
+    return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+
+
+def address_space_is_limited() -> bool:
+    return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+
+
+def path_of(opened: int, last_known: Path) -> Path:
+    """A path that leads to an open file, though it may have been renamed or replaced since."""
+    link = Path(f"/proc/self/fd/{opened}")
+    for candidate in (last_known, Path(os.path.realpath(link)), link):
+        with suppress(OSError):
+            if os.path.samestat(os.stat(candidate), os.fstat(opened)):
+                return candidate
+    raise FileNotFoundError(0, "it has been moved or replaced since it was opened")
+
+
+def birth_time(path: str, status: os.stat_result) -> int:
+    """When a file was created, in nanoseconds; 0 where the filesystem does not say."""
+    if _statx is None:
+        return int(getattr(status, "st_birthtime", 0) * 1e9)
+    answer = ctypes.create_string_buffer(256)
+    if _statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer):
+        return 0
+    mask, inode, seconds, nanoseconds = struct.unpack_from("=I28xQ40xqI", answer)
+    return int(seconds * 10**9 + nanoseconds) if mask & _STATX_BTIME and inode == status.st_ino else 0
+
+
+def copy_access(model: os.stat_result, path: Path) -> None:
+    """Give a file the owner and mode of another, as far as this user may."""
+    mode = stat.S_IMODE(model.st_mode)
+    with suppress(PermissionError):
+        os.chown(path, model.st_uid, -1)
+    try:
+        os.chown(path, -1, model.st_gid)
+    except PermissionError:
+        mode &= ~0o070 | mode << 3  # another group gets no more than everyone had
+    os.chmod(path, mode)
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer under a container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+
+
+def _quotas(membership: Path, root: Path) -> Iterator[int]:
+    """In whole cores, of this process's control group and those above it."""
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            group = Path(name.lstrip("/"))
+            for folder in (root / controllers / above for above in (group, *group.parents)):
+                with suppress(OSError, ValueError):  # no such limit, or "max"
+                    quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                    yield from [-(-quota // period)] * (quota > 0)

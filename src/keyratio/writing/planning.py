@@ -1,0 +1,372 @@
+"""Deciding what is new in each file of a run. docs/ingestion.md gives the rules."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from keyratio.errors import InputError
+from keyratio.reading import names
+from keyratio.reading.source import NO_STAMP, Source
+from keyratio.reading.stream import Position
+from keyratio.settings import Settings
+from keyratio.writing.bookmarks import COPY, FORMER_OWNER, OWNER, SURE_BYTES, Bookmark, Bookmarks
+from keyratio.writing.recognising import Recogniser, is_named_after, siblings_of
+from keyratio.writing.visits import Failed, Span, Visit
+
+IF_REWRITTEN = ("refuse", "new")
+_LOG_FORMATS = ("text", "jsonl", "csv", "tsv", "conll")  # which are appended to and rotated
+
+
+@dataclass
+class Round:
+    """Files that can be counted side by side. A copy waits for a later round than its original."""
+
+    visits: list[Visit] = field(default_factory=list)
+    unchanged: list[tuple[str, str]] = field(default_factory=list)  # paths, each with why its end waits, if it does
+    copies: dict[str, str] = field(default_factory=dict)  # the original of each
+    failed: list[Failed] = field(default_factory=list)
+
+
+class Planner:
+    """Moves and makes bookmarks for the files as they are now. The changes commit with the first counts."""
+
+    def __init__(
+        self,
+        bookmarks: Bookmarks,
+        settings: Settings,
+        sources: Sequence[Source],
+        *,
+        again: bool = False,
+        if_rewritten: str = "refuse",
+    ) -> None:
+        self._bookmarks, self._settings, self._if_rewritten = bookmarks, settings, if_rewritten
+        siblings = [] if again else siblings_of(sources)
+        self._inputs = [*sources, *siblings]
+        self._optional = {sibling.real for sibling in siblings}  # counted only if they hold a named file's lines
+        self._adopted: set[str] = set()  # siblings that were found to
+        self._written_over: set[str] = set()  # with the same bytes
+        self._again = os.urandom(8).hex() if again else ""
+        self._later = list(self._inputs)
+
+    def rounds(self) -> Iterator[Round]:
+        """Each round's bookmarks must be in `bookmarks` before the next is asked for."""
+        while self._later:
+            self._round, self._busy = Round(), set[str]()
+            self._under_way: dict[str, Source] = {}  # by path, and by name
+            self._rotated_since: dict[str, int] = {}  # by path: when its last log was last seen to change
+            sources, self._later = self._without_unchanged(self._later), []
+            if sources:
+                self._plan(sources)
+            yield self._round
+            self._again = ""
+
+    def _without_unchanged(self, sources: list[Source]) -> list[Source]:
+        """Stamps alone decide, so that a rerun reads none of the files that it skips."""
+        left = {source.real: source for source in sources}
+        by_stamp: dict[bytes, Source] = {source.stamp: source for source in sources if not source.pipe}
+        moved: list[tuple[Bookmark, Source]] = []
+
+        def see(bookmark: Bookmark) -> None:
+            source = left.get(bookmark.path) or by_stamp.get(bookmark.stamp)
+            if source and self._again and bookmark.owed and bookmark.options == source.reading.saved:
+                self._again = bookmark.again  # this run resumes that one
+            if source and bookmark.finished and not (bookmark.displaced or self._again) and source.real in left:
+                same_stamp = source.stamp == bookmark.stamp or (
+                    not bookmark.stamp.inode and source.stamp[16:] == bookmark.stamp[16:]
+                )
+                renamed = bookmark.path != source.real
+                if (
+                    same_stamp
+                    and bookmark.options == source.reading.saved
+                    and not (renamed and os.path.exists(bookmark.path))
+                ):
+                    self._skip(left.pop(source.real), bookmark)
+                    moved.extend([(bookmark, source)] * (renamed or not bookmark.stamp.inode))
+
+        self._bookmarks.scan(see)
+        for bookmark, source in moved:
+            self._bookmarks.put(bookmark._replace(path=source.real, stamp=source.stamp))
+        return list(left.values())
+
+    def _skip(self, source: Source, bookmark: Bookmark) -> None:
+        if source.real not in self._optional:
+            self._round.unchanged.append((source.path, bookmark.waiting))
+
+    def _plan(self, sources: list[Source]) -> None:
+        """The strongest evidence goes first, for all files, so that a weaker claim cannot take a bookmark."""
+        self._files = Recogniser(self._bookmarks, self._inputs)
+        self._nearby: dict[str, list[str]] = {}
+        order = {source.real: place for place, source in enumerate(sources)}
+        left = self._each(self._continue_own, sources)
+        left = self._each(self._continue_moved, sorted(left, key=lambda source: not names.is_rotated(source.name)))
+        self._rotated = {_live_path(source) for source in left if self._is_newer_log(source)}
+        left = self._each(self._continue_copy, [source for source in left if self._is_wanted(source)])
+        self._each(self._start, sorted(left, key=lambda source: len(source.name)))
+        self._round.visits.sort(key=lambda visit: order[visit.source.real])
+        del self._files, self._nearby
+
+    def _each(self, decide: Callable[[Source], bool], sources: list[Source]) -> list[Source]:
+        """The sources that are still undecided."""
+        left = []
+        for source in sources:
+            try:
+                if not decide(source):
+                    left.append(source)
+            except InputError as error:
+                if source.real not in self._optional:
+                    self._round.failed.append(Failed(source, error))
+        return left
+
+    # Finding a file's bookmark
+
+    def _continue_own(self, source: Source) -> bool:
+        if source.pipe:
+            self._round.visits.append(Visit(source, Bookmark.new(source)))
+            return True
+        nearby = self._files.at_place_of(source)
+        own = self._files.own(source, nearby)
+        if nearby:
+            self._nearby[source.real] = [bookmark.name for bookmark in nearby]
+        for bookmark in nearby:
+            may_be_rotated = own is None or (own is bookmark and not own.position.end)
+            if may_be_rotated and bookmark.path == source.real and bookmark.stamp != NO_STAMP:
+                self._rotated_since[source.real] = bookmark.stamp.modified
+        if own and own.stamp.size == source.stamp.size and own.stamp.modified != source.stamp.modified:
+            self._written_over.add(source.real)
+        if own and not (own.position.end or own.again):  # nothing was counted, so it is as good as unknown
+            self._adopt(source)
+            self._bookmarks.delete(own)
+            return False
+        return own is not None and self._follow(source, own)
+
+    def _continue_moved(self, source: Source) -> bool:
+        found = self._files.continued(source)
+        for bookmark in sorted(found, key=lambda bookmark: bookmark.stamp.modified != source.stamp.modified):
+            fits = self._again or bookmark.path == source.real or _alike(bookmark.options, source.reading.saved)
+            if fits and self._files.has_moved(source, bookmark):
+                return self._follow(source, bookmark)
+        return False
+
+    def _is_newer_log(self, source: Source) -> bool:
+        """Whether it has a rotated name, and was written since its log was last seen."""
+        since = self._rotated_since.get(_live_path(source)) if names.is_rotated(source.name) else None
+        return since is not None and source.stamp.modified > since
+
+    def _is_wanted(self, source: Source) -> bool:
+        if source.real in self._optional and names.is_rotated(source.name) and _live_path(source) in self._nearby:
+            with suppress(InputError):
+                continued = (bookmark.path for bookmark in self._files.continued(source))
+                if self._is_newer_log(source) or _live_path(source) in continued:
+                    self._adopt(source)
+        return source.real not in self._optional
+
+    def _adopt(self, source: Source) -> None:
+        if source.real in self._optional:
+            self._optional.remove(source.real)
+            self._adopted.add(source.real)
+
+    def _put_off(self, source: Source, *, has_bookmark: bool = False) -> bool:
+        if source.real in self._adopted and not has_bookmark:  # or a kill before its turn would lose it
+            self._bookmarks.put(Bookmark.new(source))
+        self._later.append(source)
+        self._under_way |= {source.real: source, source.name: source}
+        return True
+
+    def _continue_copy(self, source: Source) -> bool:
+        if self._again:
+            return False
+        for bookmark in self._files.continued(source):
+            original = _alike(bookmark.options, source.reading.saved) and self._files.original(source, bookmark)
+            if original and names.is_rotated(source.name) and bookmark.position.end < SURE_BYTES:
+                # The log may have been truncated since, and have begun with the same few lines again.
+                if original.real in self._written_over:
+                    continue
+                if bookmark.family in self._busy:
+                    return self._put_off(source)
+            if original:
+                self._round.copies[source.path] = original.path
+                return self._advance(source, self._copy_of(bookmark, source))
+        for bookmark, original in self._files.containing(source):
+            if _alike(bookmark.options, source.reading.saved):
+                self._round.copies[source.path] = original.path
+                return self._cover(source, Bookmark.new(source, family=bookmark.family, role=COPY))
+        return False
+
+    @staticmethod
+    def _copy_of(bookmark: Bookmark, source: Source) -> Bookmark:
+        shared = {name: getattr(bookmark, name) for name in ("family", "dialect", "position", "head")}
+        return Bookmark.new(source, role=COPY, **shared)
+
+    def _start(self, source: Source) -> bool:
+        """The file is new, unless it is a rewriting of one that was counted."""
+        for bookmark in [] if self._again else self._replaced_by(source):
+            if not bookmark.position.end:
+                continue
+            if bookmark.options.get("encoding") != source.reading.saved.get("encoding"):
+                self._refuse_options(source, bookmark)
+            if self._if_rewritten == "refuse" and self._was_edited(source, bookmark):
+                raise InputError(
+                    f"{source.path}: it has been rewritten since it was counted; put it back as it was, or count it "
+                    "as a new file, on top of its earlier counts, with --if-rewritten new (or --again)"
+                )
+        for name in [] if self._again else names.originals(source.name):
+            original = self._under_way.get(os.path.join(os.path.dirname(source.real), name), self._under_way.get(name))
+            if original and is_named_after(source, original):
+                return self._put_off(source)
+        bookmark = Bookmark.new(source, again=self._again, owed=bool(self._again))
+        if self._again or source.real in self._nearby or source.real in self._adopted:
+            self._displace_others(source, self._bookmarks.put(bookmark))
+        self._visit(source, bookmark)
+        return True
+
+    def _replaced_by(self, source: Source) -> list[Bookmark]:
+        """The bookmarks that were at this file's place, and that no other file has claimed."""
+        found = filter(None, map(self._bookmarks.get, self._nearby.get(source.real, ())))
+        return [
+            bookmark
+            for bookmark in found
+            if not bookmark.displaced
+            and (bookmark.path == source.real or bookmark.stamp.identity == source.stamp.identity)
+        ]
+
+    def _was_edited(self, source: Source, bookmark: Bookmark) -> bool:
+        """Or else it was rotated, to somewhere out of sight."""
+        content = self._files.content(source)
+        if content.head.hole != bookmark.head.hole and bookmark.stamp.inode:
+            return False
+        was_rotated = names.is_rotated(source.name) or source.real in self._rotated
+        if bookmark.stamp.identity == source.stamp.identity and not was_rotated:
+            return True
+        repeats = content.continues(bookmark)  # another small file of the same bytes
+        return not repeats and (bookmark.format not in _LOG_FORMATS or content.resembles(bookmark))
+
+    # Going on from it
+
+    def _follow(self, source: Source, bookmark: Bookmark) -> bool:
+        if self._again and bookmark.again != self._again:
+            earlier = (*bookmark.earlier, *[bookmark._replace(earlier=())] * bookmark.has_counts)
+            self._bookmarks.delete(bookmark)
+            return self._advance(source, Bookmark.new(source, again=self._again, owed=True, earlier=earlier))
+        if (bookmark.position.end or bookmark.owed) and not self._reads_alike(source, bookmark):
+            self._refuse_options(source, bookmark)
+        if self._files.is_old_version(source, bookmark):  # the bookmark stays, to show up the edit
+            self._round.copies[source.path] = bookmark.path
+            return self._advance(source, self._copy_of(bookmark, source))
+        return self._advance(source, bookmark.at(source)._replace(options=source.reading.saved))
+
+    @staticmethod
+    def _reads_alike(source: Source, bookmark: Bookmark) -> bool:
+        options = source.reading.saved
+        same_format = options.get("format") == bookmark.options.get("format")
+        return _alike(bookmark.options, options) and (
+            same_format or not bookmark.format or source.peek().format == bookmark.format
+        )
+
+    @staticmethod
+    def _refuse_options(source: Source, bookmark: Bookmark) -> None:
+        before = _spelled(bookmark.options) + f" (as {bookmark.format})"
+        raise InputError(
+            f"{source.path}: it was counted with {before}, and now with {_spelled(source.reading.saved)}; give the "
+            "same options, or take it back first with `keyratio remove`; --again adds it on top of its earlier counts"
+        )
+
+    def _advance(self, source: Source, bookmark: Bookmark) -> bool:
+        if bookmark != self._bookmarks.get(bookmark.name):
+            self._bookmarks.put(bookmark)
+        self._displace_others(source, bookmark)
+        self._under_way |= {source.real: source, source.name: source}
+        if bookmark.family in self._busy:
+            self._put_off(source, has_bookmark=True)
+        elif bookmark.finished:
+            self._skip(source, bookmark)
+        elif bookmark.role != OWNER:
+            self._advance_copy(source, bookmark)
+        elif bookmark.format != "parquet" and 0 < bookmark.position.end == self._files.content(source).size:
+            self._skip(source, self._bookmarks.put(bookmark._replace(finished=True, owed=False, waiting="")))
+        else:
+            self._visit(source, bookmark)
+        return True
+
+    def _advance_copy(self, source: Source, copy: Bookmark) -> bool:
+        """A copy adds what goes beyond its original, or what departs from it."""
+        content = self._files.content(source)
+        owners = [other for other in self._files.family(copy) if other.role == OWNER and other.reach >= copy.reach]
+        if owner := next(filter(content.continues, owners), None):
+            caught_up = copy._replace(position=owner.position, head=owner.head._replace(hole=content.head.hole))
+            last = Visit(source, caught_up).skim(self._settings)
+            is_gone = not self._files.holder(owner, besides=source) and not self._files.is_old_version(source, owner)
+            if last.reach <= owner.reach and not is_gone:
+                self._skip(source, self._bookmarks.put(caught_up._replace(finished=True, waiting=last.waiting)))
+                return True
+            self._bookmarks.delete(owner) if is_gone else self._bookmarks.put(owner._replace(role=FORMER_OWNER))
+            taken_over = caught_up._replace(role=OWNER, start=owner.start, earlier=owner.earlier * is_gone)
+            self._advance(source, taken_over)
+            self._busy.add(copy.family)
+            return True
+        holders = [(owner, self._files.holder(owner, besides=source)) for owner in owners]
+        content.digests([copy.position.end])
+        if content.size == copy.position.end or any(h and self._files.is_within(source, o, h) for o, h in holders):
+            return self._cover(source, copy)
+        settled, line = copy.position[:2]
+        fork = Position(settled, line, settled, content.digests([settled])[settled] or 0)
+        head = copy.head if settled == copy.position.end else copy.head._replace(marks=b"")
+        self._visit(source, self._bookmarks.put(copy._replace(role=OWNER, start=fork, position=fork, head=head)))
+        return True
+
+    def _cover(self, source: Source, copy: Bookmark) -> bool:
+        """All that the copy holds has been counted from its original."""
+        self._skip(source, self._bookmarks.put(Visit(source, copy).skim(self._settings)))
+        self._displace_others(source, copy)
+        return True
+
+    def _visit(self, source: Source, bookmark: Bookmark) -> None:
+        self._round.visits.append(Visit(source, bookmark))
+        self._busy.add(bookmark.family)
+        self._under_way |= {source.real: source, source.name: source}
+
+    def _displace_others(self, source: Source, current: Bookmark) -> None:
+        for bookmark in self._replaced_by(source):
+            if bookmark.name != current.name and bookmark.family != current.family:
+                self._bookmarks.put(bookmark._replace(displaced=True))
+                if not (bookmark.position.end or bookmark.earlier):
+                    self._bookmarks.delete(bookmark)
+
+
+def _live_path(source: Source) -> str:
+    return os.path.join(os.path.dirname(source.real), names.live_name(source.name))
+
+
+def _alike(options: Mapping[str, Any], others: Mapping[str, Any]) -> bool:
+    """The format is judged by its outcome, and the encoding by the text as decoded."""
+    differing = {name for name in options.keys() | others.keys() if options.get(name) != others.get(name)}
+    return differing <= {"format", "encoding"}
+
+
+def _spelled(options: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in options.items()) or "no options"
+
+
+def distinct_spans(sources: Sequence[Source], settings: Settings) -> list[Span]:
+    """What adding the files to a new store would count: each whole, but for the copies among them."""
+    listed = {source.name for source in sources}
+    copies = {source.name: found for source in sources if (found := listed.intersection(names.originals(source.name)))}
+    involved = set(copies).union(*copies.values())
+    kin = {
+        source.real: source._replace(named=False) for source in sources if source.name in involved and not source.pipe
+    }
+    bookmarks = Bookmarks(None)
+    for planned in Planner(bookmarks, settings, list(kin.values())).rounds():
+        for failure in planned.failed:
+            raise failure.error
+        for visit in planned.visits:
+            bookmarks.put(visit.skim(settings))
+    owners = {bookmark.path: bookmark for bookmark in bookmarks.changes.values() if bookmark and bookmark.role == OWNER}
+    return [
+        Span(source, owners[source.real].dialect, owners[source.real].start) if source.real in kin else Span(source)
+        for source in sources
+        if source.real in owners or source.real not in kin
+    ]

@@ -1,0 +1,250 @@
+"""Knowing a file by what it holds: which bookmark, if any, it carries on from."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+
+from keyratio.errors import InputError
+from keyratio.reading import names
+from keyratio.reading.source import Source
+from keyratio.writing.bookmarks import MARK_BYTES, OWNER, SURE_BYTES, Bookmark, Bookmarks, Content
+
+_SURE_MARK = 7  # the place of the mark of the first SURE_BYTES
+_MOST_COMPARISONS = 4  # with longer files that start alike, which may share no more than a header
+
+
+class Catalogue:
+    """Finds bookmarks by clues. It keeps only the clues' hashes, since a store may know millions of files."""
+
+    def __init__(self, bookmarks: Bookmarks) -> None:
+        self._bookmarks = bookmarks
+        self._names: list[str] = []
+        self.unmarked_ends: set[int] = set()  # of long bookmarks from format 1, which have no marks to look up
+        hashes, places = array("q"), array("i")
+
+        def enter(bookmark: Bookmark) -> None:
+            for clue in self._clues(bookmark):
+                hashes.append(hash(clue))
+                places.append(len(self._names))
+            self._names.append(bookmark.name)
+
+        bookmarks.scan(enter)
+        order = np.argsort(hashes, kind="stable")
+        self._hashes, self._places = np.asarray(hashes)[order], np.asarray(places)[order]
+
+    def _clues(self, bookmark: Bookmark) -> Iterator[Hashable]:
+        marks, (_, _, end, digest) = bookmark.head.marks, bookmark.position
+        yield from [("file", bookmark.stamp.identity), ("path", bookmark.path), ("family", bookmark.family)]
+        if end < SURE_BYTES:
+            hints = [*_kin_names(bookmark.basename), bookmark.stamp.modified]
+            yield from [(marks[-MARK_BYTES:], hint) for hint in hints] if end else []
+        elif marks:
+            yield from [marks[-MARK_BYTES:], ("start", bookmark.head.each_mark()[_SURE_MARK])]
+        else:
+            self.unmarked_ends.add(end)
+            yield end, digest
+
+    def find(self, *clues: Hashable) -> Iterator[Bookmark]:
+        if self._names:
+            wanted = np.array(list(map(hash, clues)), np.int64)
+            starts, stops = (self._hashes.searchsorted(wanted, side).tolist() for side in ("left", "right"))
+            places = (self._places[a:b].tolist() for a, b in zip(starts, stops, strict=True) if a < b)
+            for place in sorted({place for some in places for place in some}):
+                yield from filter(None, [self._bookmarks.get(self._names[place])])
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+
+def _kin_names(name: str) -> set[str]:
+    return {name, names.uncompressed(name), names.live_name(name)}
+
+
+class Recogniser:
+    """Answers questions about the files of one run. It changes nothing."""
+
+    def __init__(self, bookmarks: Bookmarks, inputs: Sequence[Source]) -> None:
+        self.catalogue = Catalogue(bookmarks)
+        self._by_path = {source.real: source for source in inputs}
+        self._by_identity = {source.stamp.identity: source for source in inputs} if self.catalogue else {}
+        self._contents: dict[tuple[str, str], Content] = {}
+
+    def content(self, source: Source) -> Content:
+        if len(self._contents) > 64:
+            self._contents.clear()
+        return self._contents.setdefault((source.real, source.reading.encoding), Content(source))
+
+    def at_place_of(self, source: Source) -> list[Bookmark]:
+        """The bookmarks of what was last seen in this file, or at its path."""
+        found = self.catalogue.find(("file", source.stamp.identity), ("path", source.real))
+        return [
+            bookmark
+            for bookmark in found
+            if (bookmark.path == source.real or self._is_same_file(source, bookmark))
+            and (bookmark.stamp.identity == source.stamp.identity or not bookmark.displaced)
+        ]
+
+    def _is_same_file(self, source: Source, bookmark: Bookmark) -> bool:
+        stamp, twin = bookmark.stamp, self._by_path.get(bookmark.path)
+        if bookmark.path == source.real:
+            return stamp.identity == source.stamp.identity or not stamp.inode or stamp.modified == source.stamp.modified
+        if twin and twin.stamp.identity == stamp.identity:  # a cloned disk repeats identities
+            return False
+        if not stamp.birth and bookmark.position.end < SURE_BYTES:  # the inode may have been used again
+            return stamp.identity == source.stamp.identity and self._looks_moved(source, bookmark, stamp.modified)
+        return stamp.identity == source.stamp.identity
+
+    def own(self, source: Source, nearby: Sequence[Bookmark]) -> Bookmark | None:
+        """The bookmark of this very file, if it still holds what was counted."""
+        same = [bookmark for bookmark in nearby if self._is_same_file(source, bookmark)]
+        in_place = [bookmark for bookmark in same if not bookmark.displaced] or same
+        for bookmark in sorted(in_place, key=lambda bookmark: (bookmark.path != source.real, -bookmark.position.end)):
+            content = self.content(source)
+            if not bookmark.position.end or (content.head.hole == bookmark.head.hole and content.continues(bookmark)):
+                return bookmark
+        return None
+
+    def continued(self, source: Source) -> list[Bookmark]:
+        """The bookmarks that cover a start of this file and may be its kin, the longest first."""
+        if not self.catalogue:
+            return []
+        content = self.content(source)
+        marks = content.head.each_mark()
+        hints = {*_kin_names(source.name), *names.originals(source.name), source.stamp.modified}
+        clues: list[Hashable] = [*marks[_SURE_MARK:], *((mark, hint) for mark in [b"", *marks] for hint in hints)]
+        if len(marks) > _SURE_MARK:
+            clues += content.digests(self.catalogue.unmarked_ends).items()
+        found = [
+            bookmark for bookmark in self.catalogue.find(*clues) if content.head.marks.startswith(bookmark.head.marks)
+        ]
+        content.digests(bookmark.position.end for bookmark in found)
+        return sorted(filter(content.continues, found), key=lambda bookmark: bookmark.reach, reverse=True)
+
+    def holder(self, bookmark: Bookmark, *, besides: Source) -> Source | None:
+        """The file that still holds a bookmark's content."""
+        candidates = [self._by_identity.get(bookmark.stamp.identity)]
+        with suppress(OSError):
+            at_path = self._by_path.get(bookmark.path) or Source.at(bookmark.path, besides.reading)
+            # Under a rotated name, this file has the better claim than a newcomer at the old path.
+            if not bookmark.displaced and (self._is_same_file(at_path, bookmark) or not names.is_rotated(besides.name)):
+                candidates.append(at_path)
+        for source in filter(None, candidates):
+            with suppress(InputError):
+                is_other = source.real != besides.real and not source.pipe
+                content = self.content(bookmark.read_from(source))
+                if is_other and (source.stamp == bookmark.stamp or content.continues(bookmark)):
+                    return source
+        return None
+
+    def has_moved(self, source: Source, bookmark: Bookmark) -> bool:
+        """Whether a file that continues a bookmark is its successor, rather than a repeat of a deleted file."""
+        if self.holder(bookmark, besides=source):
+            return False
+        if bookmark.position.end >= SURE_BYTES:
+            return True
+        if bookmark.path == source.real:
+            size = self.content(source).size
+            return not bookmark.displaced and (source.stamp.carried or size is None or size > bookmark.position.end)
+        stamp = bookmark.stamp
+        return self._looks_moved(source, bookmark, stamp.modified if source.stamp.carried or not stamp.inode else None)
+
+    @staticmethod
+    def _looks_moved(source: Source, bookmark: Bookmark, telling_time: int | None) -> bool:
+        name, old = source.name, bookmark.basename
+        if source.stamp.modified == telling_time or (name == old and source.stamp.carried):
+            return True
+        if name != old and not {names.uncompressed(name), *names.originals(name)}.isdisjoint(
+            {old, names.uncompressed(old)}
+        ):
+            return True
+        live = names.live_name(old)
+        is_log = "." in live or os.path.exists(os.path.join(os.path.dirname(source.real), live))
+        shifted = not names.is_dated(old) and ((is_log and old.startswith(live)) or os.path.exists(bookmark.path))
+        rotated_on = live == old or shifted
+        return name != old and names.is_rotated(name) and names.live_name(name) == live and rotated_on
+
+    def is_old_version(self, source: Source, bookmark: Bookmark) -> bool:
+        """Whether this file keeps what was counted while the file at the bookmark's path has been edited."""
+        if bookmark.path == source.real or bookmark.displaced or not os.path.exists(bookmark.path):
+            return False
+        if names.is_backup(source.name):
+            return True
+        if names.live_name(source.name) != source.name or source.stamp.identity == bookmark.stamp.identity:
+            return False
+        with suppress(OSError, InputError):
+            return self.content(Source.at(bookmark.path, source.reading)).resembles(bookmark)
+        return False
+
+    def original(self, source: Source, bookmark: Bookmark) -> Source | None:
+        """The file of which this one is a copy, given that the two start alike."""
+        holder = self.holder(bookmark, besides=source)
+        if holder is None or is_named_after(source, holder):
+            return holder
+        is_sure = bookmark.role == OWNER and min(bookmark.position.end, self._length(source)) >= SURE_BYTES
+        return holder if is_sure and holder.real not in self._by_path else None
+
+    def _length(self, source: Source) -> int:
+        content = self.content(source)
+        return SURE_BYTES if content.head and content.size is None else content.size or 0
+
+    def containing(self, source: Source) -> Iterator[tuple[Bookmark, Source]]:
+        """The bookmarks that cover all of this file, which is an older copy, each with its original."""
+        if not self.catalogue:
+            return
+        content, folder = self.content(source), os.path.dirname(source.real)
+        marks = content.head.each_mark()
+        named = self.catalogue.find(*(("path", os.path.join(folder, name)) for name in names.originals(source.name)))
+        alike = self.catalogue.find(*[("start", mark) for mark in marks[_SURE_MARK : _SURE_MARK + 1]])
+        for bookmark in [*named, *islice(alike, _MOST_COMPARISONS)] if content.size != 0 else []:
+            if bookmark.head.marks.startswith(content.head.marks) or not bookmark.head.marks:
+                holder = self.original(source, bookmark)
+                if holder and self.is_within(source, bookmark, holder):
+                    yield bookmark, holder
+
+    def is_within(self, source: Source, bookmark: Bookmark, holder: Source) -> bool:
+        return self.content(source).is_start_of(self.content(bookmark.read_from(holder)), bookmark.position.end)
+
+    def family(self, bookmark: Bookmark) -> list[Bookmark]:
+        """Its copies and originals, the longest first."""
+        others = (other for other in self.catalogue.find(("family", bookmark.family)) if other.name != bookmark.name)
+        return sorted(others, key=lambda other: other.reach, reverse=True)
+
+
+def is_named_after(source: Source, original: Source) -> bool:
+    """Whether its name says that it is a copy of the other, and nothing else says that it cannot be."""
+    if original.name not in names.originals(source.name):
+        return source.name == names.uncompressed(original.name) != original.name
+    nearer = os.path.join(os.path.dirname(source.real), original.name)
+    if nearer != original.real and os.path.exists(nearer):
+        return False
+    # A log that was last written before the other was made is its forerunner.
+    return not (
+        names.is_rotated(source.name) and source.stamp.modified < original.stamp.birth <= original.stamp.modified
+    )
+
+
+def siblings_of(sources: Sequence[Source]) -> list[Source]:
+    """The files beside those that were named, into which these may have been rotated."""
+    folders: dict[str, dict[str, Source]] = defaultdict(dict)
+    for source in sources:
+        if source.named and not source.pipe:
+            folders[os.path.dirname(source.real)][source.name] = source
+    found, known = [], {source.stamp.identity for source in sources} if folders else set()
+    for folder, named in folders.items():
+        with suppress(OSError):
+            for name in sorted(set(os.listdir(folder)) - named.keys()):
+                live = next(filter(None, map(named.get, [names.live_name(name), *names.originals(name)])), None)
+                if live and not names.is_backup(name):
+                    with suppress(OSError):
+                        sibling = Source.at(os.path.join(os.path.dirname(live.real), name), live.reading)
+                        if not sibling.pipe and sibling.stamp.identity not in known:
+                            shown = os.path.join(os.path.dirname(live.path), name)
+                            found.append(sibling._replace(path=shown) if os.path.exists(shown) else sibling)
+    return found

@@ -1,0 +1,132 @@
+"""Reading files as a stream of work and events, so that progress travels with the data."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from keyratio.errors import Changed, InputError
+from keyratio.reading.opened import Dialect, Opened
+from keyratio.reading.records import Chunk
+from keyratio.reading.source import Source
+from keyratio.reading.stream import HEAD_BYTES, Position
+from keyratio.settings import Settings
+from keyratio.writing.bookmarks import Bookmark, Head
+
+
+class Work(NamedTuple):
+    source: Source
+    chunk: Chunk
+    sign: int = 1  # -1 takes the chunk's counts back
+    bytes_read: int = 0  # of the file on disk
+
+
+class Reached(NamedTuple):
+    """The work so far brings a source to this bookmark, between two records."""
+
+    source: Source
+    bookmark: Bookmark
+
+
+class Failed(NamedTuple):
+    """No more work comes from this source, and what came since its last commit must not count."""
+
+    source: Source
+    error: InputError
+
+
+Event = Work | Reached | Failed | None  # None: a pipe has paused
+
+
+class Span(NamedTuple):
+    """A part of a file, or all of it. With a `stop`, it gives the same work whenever it is read, or an error."""
+
+    source: Source
+    dialect: Dialect | None = None
+    start: Position = Position()
+    stop: Position | None = None
+    sign: int = 1
+    alone: bool = False  # the digest is of this part alone, so what lies before need not be read
+
+    @classmethod
+    def of(cls, bookmark: Bookmark, source: Source, start: Position, sign: int) -> Span:
+        return cls(bookmark.read_from(source), bookmark.dialect, start, bookmark.position, sign)
+
+    def work(self, settings: Settings, size: int) -> Iterator[Work | None]:
+        stop = self.stop
+        with self.source.open(settings, size, dialect=self.dialect, stop=stop, may_wait=stop is not None) as opened:
+            for chunk in opened.chunks(self.start, verify=not self.alone):
+                yield Work(self.source, chunk, self.sign, opened.stream.bytes_read()) if chunk else None
+            if stop and opened.stream.digest_at(stop.end) != stop.digest:
+                raise Changed.file(self.source.path)
+
+    def on_its_own(self) -> Span:
+        assert self.stop is not None
+        with closing(self.source.stream(1 << 18, self.stop.end)) as stream:
+            stream.fill(1)
+            if self.start.settled:
+                stream.jump_to(self.start)
+            return self._replace(stop=self.stop._replace(digest=stream.digest_at(self.stop.end) or 0), alone=True)
+
+
+class Visit(NamedTuple):
+    """One run's reading of one source, from its bookmark to its end."""
+
+    source: Source
+    bookmark: Bookmark
+
+    @property
+    def needs_label_field(self) -> bool:
+        return bool(self.source.reading.label_field) and not self.bookmark.position.end
+
+    @property
+    def withdrawal(self) -> list[Span]:
+        """A last record that had no end is taken back, since what has been appended may continue it."""
+        start = self.bookmark.position
+        return [Span.of(self.bookmark, self.source, start, -1)] * (start.settled < start.end)
+
+    def events(
+        self, settings: Settings, size: int, *, skimming: bool = False, stop: threading.Event | None = None
+    ) -> Generator[Event]:
+        """They end with a finished bookmark or a failure, unless `stop` is set. Skimming finds bookmarks alone."""
+        source, dialect = self.source, self.bookmark.dialect if self.bookmark.position.settled else None
+        try:
+            with source.open(settings, size, dialect=dialect, skimming=skimming, may_wait=not source.pipe) as opened:
+                for event in self._events(opened, settings, size, skimming):
+                    yield event
+                    if stop and stop.is_set() and opened.stream.wind_down() and self._may_stop_after(event):
+                        return
+        except InputError as error:
+            yield Failed(source, error)
+
+    def _may_stop_after(self, event: Event) -> bool:
+        """Nothing that has been taken from a pipe may be dropped, and a file's work is followed by its bookmark."""
+        return event is None if self.source.pipe else not (isinstance(event, Work) and event.chunk.position)
+
+    def _events(self, opened: Opened, settings: Settings, size: int, skimming: bool) -> Iterator[Event]:
+        source, bookmark, stream = self.source, self.bookmark, opened.stream
+        start = bookmark.position
+        stream.fill(HEAD_BYTES if start.end else 0)
+        if not Head.of(stream, HEAD_BYTES).marks.startswith(bookmark.head.marks):
+            raise Changed.file(source.path)
+        for span in [] if skimming else self.withdrawal:
+            yield from span.work(settings, size)
+        for chunk in opened.chunks(start, verify=True):
+            if not skimming and (chunk is None or chunk.records or chunk.tables):
+                yield Work(source, chunk, 1, stream.bytes_read()) if chunk else None
+            if chunk and chunk.position:
+                same_head = bookmark.head.marks and min(bookmark.position.end, chunk.position.end) >= HEAD_BYTES
+                head = bookmark.head if same_head else Head.of(stream, chunk.position.end)
+                bookmark = bookmark._replace(dialect=opened.dialect, position=chunk.position, head=head)
+                yield Reached(source, bookmark)
+        yield Reached(source, bookmark._replace(finished=True, owed=False, waiting=opened.waiting))
+
+    def skim(self, settings: Settings) -> Bookmark:
+        """The bookmark that counting the rest would leave."""
+        *_, last = self.events(settings, 1 << 20, skimming=True)
+        if isinstance(last, Failed):
+            raise last.error
+        assert isinstance(last, Reached)
+        return last.bookmark

@@ -1,0 +1,180 @@
+"""The one owner of a store's writing: its lock, the tally, the draft, the commit, and closing."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from keyratio import interrupts
+from keyratio.budget import Budget
+from keyratio.errors import UsageError
+from keyratio.kernel.rows import TOTAL
+from keyratio.kernel.slabs import SlabMaker
+from keyratio.storage.connection import Connection
+from keyratio.storage.draft import Contribution, Draft
+from keyratio.storage.manifest import CHECKPOINTS, FILES
+from keyratio.writing.bookmarks import Bookmark, Bookmarks
+from keyratio.writing.intake import Intake
+from keyratio.writing.tally import Entry
+
+log = logging.getLogger("keyratio")
+
+
+class Writer:
+    """Threads write in turns. Within a turn, counts are *open* until `keep`, and `abandon` drops the open ones.
+
+    When the tally fills, a *resumable* turn commits up to its last bookmark. Any other spills to the draft, where
+    nothing shows before `commit`.
+    """
+
+    intake: Intake
+    bookmarks: Bookmarks
+    ngrams: int  # that this turn has committed
+    labelled_rows: int  # that it has written
+
+    def __init__(self, connection: Connection, budget: Budget, *, dry: bool = False) -> None:
+        """A dry writer does all but write, so it needs no lock."""
+        self.connection, self.budget, self._dry = connection, budget, dry
+        self._turn_lock = threading.Lock()
+        self._turn_holder: int | None = None
+        self._storage_lock = threading.RLock()
+        self._storing = self._closing = False
+        self._draft: Draft | None = None
+
+    def close(self) -> None:
+        """Wait for a commit that is under way. A turn that has not reached its commit will raise."""
+        self._closing = True
+        with self._storage_lock:
+            if not self._storing:  # else this is a signal handler, and the write that it interrupted will close
+                self.connection.close()
+        interrupts.deliver()
+
+    @contextmanager
+    def turn(
+        self,
+        new_maker: Callable[[], SlabMaker] | None = None,
+        labels: Mapping[str, int] | None = None,
+        *,
+        resumable: bool = False,
+    ) -> Iterator[None]:
+        """What is not committed when the block ends is dropped."""
+        interrupts.deliver()
+        if not self._dry:
+            self.connection.require_writer()
+        if self._turn_holder == threading.get_ident():
+            raise UsageError("a batch is already open on this store; add to it, or end it first")
+        with self._turn_lock:
+            manifest = self.connection.manifest()
+            self.intake = Intake(manifest.settings, self.budget, labels or manifest.labels, self._make_room, new_maker)
+            try:
+                self._turn_holder, self._resumable = threading.get_ident(), resumable
+                self.bookmarks, self.ngrams, self.labelled_rows = Bookmarks(self.connection), 0, 0
+                self._start_draft()
+                self._open_from_here()
+                yield
+            finally:
+                self._turn_holder = self._draft = None
+                self.intake.discard()
+
+    def _start_draft(self) -> None:
+        self._draft, self._draft_ngrams, self._draft_is_open = None, 0, False
+
+    def _open_from_here(self) -> None:
+        self._kept_entries, self._draft_is_open = len(self.intake.tally), False
+        self._reached: Bookmark | None = None
+        self.between_records = True
+
+    @property
+    def draft(self) -> Draft:
+        self._draft = self._draft or Draft(self.connection, self.budget)
+        return self._draft
+
+    def _store(self, action: Callable[[], None]) -> None:
+        """Everything that writes to the file goes through here, so that `close` can wait for it."""
+        with self._storage_lock:
+            nested = self._storing
+            try:
+                self._storing = True
+                if not self._dry:
+                    action()
+            finally:
+                self._storing = nested
+                if self._closing and not nested:
+                    self.connection.close()
+
+    # Counts
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        self.intake.add(entries)
+        self.between_records = False
+
+    def absorb(self, fresh: Contribution, *, keep_ledger: bool = True) -> None:
+        """Write counts to the draft."""
+
+        def write() -> None:
+            self.labelled_rows += self.draft.absorb(fresh, keep_ledger=keep_ledger)
+
+        self._draft_ngrams += sum(fresh.totals.get(TOTAL, [])[1:])
+        self._store(write)
+
+    def spill(self, *, keep_ledger: bool = True) -> None:
+        if self.intake.tally:
+            self.absorb(self.intake.tally.drain(), keep_ledger=keep_ledger)
+        self._kept_entries = 0
+
+    def _make_room(self) -> None:
+        if self._resumable and self.between_records:
+            return self.commit()
+        if self._resumable and not self._draft_is_open:  # so that the draft can be dropped with the open counts
+            entries, reached = self.intake.tally.cut(self._kept_entries), self._reached
+            self._reached = None
+            self.commit()
+            self.intake.tally.extend(entries)
+            self._reached, self.between_records = reached, False
+        self._draft_is_open = True
+        self.spill()
+
+    # Progress
+
+    def reach(self, bookmark: Bookmark) -> None:
+        """The counts so far bring a file to this bookmark."""
+        self._reached, self.between_records = bookmark, True
+
+    def keep(self) -> None:
+        if self._reached:
+            self.bookmarks.put(self._reached)
+        self._open_from_here()
+
+    def abandon(self) -> None:
+        self.intake.tally.cut(self._kept_entries)
+        if self._draft_is_open:
+            self._start_draft()
+        self._open_from_here()
+
+    # The commit
+
+    def commit(
+        self, checkpoints: Mapping[str, Any] | None = None, last_step: Callable[[Draft], None] = Draft.commit
+    ) -> None:
+        """`last_step` makes the one transaction that shows everything."""
+
+        def publish() -> None:
+            self.spill()
+            if self._draft or self.bookmarks.changes or checkpoints is not None:
+                self.draft.prepare({CHECKPOINTS: checkpoints or {}, FILES: self.bookmarks.changes})
+                last_step(self.draft)
+                log.debug("committed %d n-grams to %r", self._draft_ngrams, str(self.connection.path))
+            self.bookmarks.changes.clear()
+
+        self.keep()
+        self.spill() if self._dry else self._store(publish)
+        self.ngrams += self._draft_ngrams
+        self._start_draft()
+
+    def set_theta(self, theta: float) -> None:
+        with self.turn():
+            self._store(lambda: self.draft.set_theta(theta))
+            self.commit()
