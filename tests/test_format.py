@@ -69,7 +69,8 @@ def put_format_1_position(path, text, options):
         return xxhash.xxh3_64_digest(packed := msgpack.packb(value)) + packed
 
     name, status = os.path.realpath(write(path, text)), os.stat(path)
-    position = [text.rfind("\n") + 1, text.count("\n") + 1, len(text), xxhash.xxh3_64_intdigest(text.encode())]
+    data = text.encode()
+    position = [data.rfind(b"\n") + 1, data.count(b"\n") + 1, len(data), xxhash.xxh3_64_intdigest(data)]
     stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     record = seal([name, {"position": position, "options": options, "format": "text", "stamp": stamp}])
     with lmdb.open("live.kr", lib_version=0) as env, env.begin(write=True) as txn:

@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 from reference import STRESS, Log, Model, kept, write
@@ -129,7 +129,9 @@ class Folder(RuleBasedStateMachine):
 
 
 TestFolder = Folder.TestCase
-TestFolder.settings = settings(max_examples=600 if STRESS else 40, stateful_step_count=25)
+TestFolder.settings = settings(
+    max_examples=600 if STRESS else 40, stateful_step_count=25, phases=[Phase.generate]
+)  # shrinking takes minutes
 
 DAEMON = """
 import os, sys, time

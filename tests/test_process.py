@@ -36,7 +36,7 @@ def add(store, count=1, filler=()):
 def exit_code_of(function, *arguments):
     process = FORK.Process(target=function, args=arguments)
     process.start()
-    process.join(240)
+    process.join(60)
     process.kill()
     return process.exitcode
 

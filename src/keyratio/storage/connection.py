@@ -89,7 +89,8 @@ class Connection:
     def _connect(self, path: Path) -> None:
         with explained(self.path):
             self._environment = acquire(path, self._user)
-        weakref.finalize(self, self._environment.release, self._user).atexit = False
+        self._finalizer = weakref.finalize(self, self._environment.release, self._user)
+        self._finalizer.atexit = False
         self.version = self._environment.version
 
     def _connected(self) -> Environment:
@@ -183,6 +184,7 @@ class Connection:
         finally:
             self.closed, self.version = True, _no_version
             self._environment.release(self._user)
+            self._finalizer.detach()  # a Ctrl-C that fell in a finalizer would be lost
 
 
 def _no_version() -> int:

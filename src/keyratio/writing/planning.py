@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from keyratio.errors import InputError
+from keyratio.errors import Changed, InputError
 from keyratio.reading import names
 from keyratio.reading.source import NO_STAMP, Source
 from keyratio.reading.stream import Position
@@ -100,14 +100,16 @@ class Planner:
         """The strongest evidence goes first, for all files, so that a weaker claim cannot take a bookmark."""
         self._files = Recogniser(self._bookmarks, self._inputs)
         self._nearby: dict[str, list[str]] = {}
+        self._found: dict[Source, Bookmark] = {}
         order = {source.real: place for place, source in enumerate(sources)}
         left = self._each(self._continue_own, sources)
         left = self._each(self._continue_moved, sorted(left, key=lambda source: not names.is_rotated(source.name)))
+        self._each(self._advance_found, sorted(self._found, key=lambda source: self._found[source].role != OWNER))
         self._rotated = {_live_path(source) for source in left if self._is_newer_log(source)}
         left = self._each(self._continue_copy, [source for source in left if self._is_wanted(source)])
         self._each(self._start, sorted(left, key=lambda source: len(source.name)))
         self._round.visits.sort(key=lambda visit: order[visit.source.real])
-        del self._files, self._nearby
+        del self._files, self._nearby, self._found
 
     def _each(self, decide: Callable[[Source], bool], sources: list[Source]) -> list[Source]:
         """The sources that are still undecided."""
@@ -177,16 +179,15 @@ class Planner:
         return True
 
     def _continue_copy(self, source: Source) -> bool:
-        if self._again:
+        # A small log may have been truncated since, and have begun with the same few lines again.
+        is_small_log = names.is_rotated(source.name) and source.stamp.size < SURE_BYTES
+        if self._again or (is_small_log and _live_path(source) in self._written_over):
             return False
         for bookmark in self._files.continued(source):
             original = _alike(bookmark.options, source.reading.saved) and self._files.original(source, bookmark)
-            if original and names.is_rotated(source.name) and bookmark.position.end < SURE_BYTES:
-                # The log may have been truncated since, and have begun with the same few lines again.
-                if original.real in self._written_over:
-                    continue
-                if bookmark.family in self._busy:
-                    return self._put_off(source)
+            is_doubtful = names.is_rotated(source.name) and bookmark.position.end < SURE_BYTES
+            if original and is_doubtful and bookmark.family in self._busy:
+                return self._put_off(source)  # until it can be held against all of the log
             if original:
                 self._round.copies[source.path] = original.path
                 return self._advance(source, self._copy_of(bookmark, source))
@@ -209,10 +210,14 @@ class Planner:
             if bookmark.options.get("encoding") != source.reading.saved.get("encoding"):
                 self._refuse_options(source, bookmark)
             if self._if_rewritten == "refuse" and self._was_edited(source, bookmark):
+                if not all(map(self._files.has_seen, siblings_of([source._replace(named=True)]))):
+                    raise Changed.file(source.path)  # it was rotated since the files were listed
                 raise InputError(
                     f"{source.path}: it has been rewritten since it was counted; put it back as it was, or count it "
                     "as a new file, on top of its earlier counts, with --if-rewritten new (or --again)"
                 )
+        if names.is_rotated(source.name) and _live_path(source) in self._nearby and not source.is_unchanged():
+            raise Changed.file(source.path)  # it may be a copy that was still being made
         for name in [] if self._again else names.originals(source.name):
             original = self._under_way.get(os.path.join(os.path.dirname(source.real), name), self._under_way.get(name))
             if original and is_named_after(source, original):
@@ -250,13 +255,21 @@ class Planner:
         if self._again and bookmark.again != self._again:
             earlier = (*bookmark.earlier, *[bookmark._replace(earlier=())] * bookmark.has_counts)
             self._bookmarks.delete(bookmark)
-            return self._advance(source, Bookmark.new(source, again=self._again, owed=True, earlier=earlier))
+            return self._bind(source, Bookmark.new(source, again=self._again, owed=True, earlier=earlier))
         if (bookmark.position.end or bookmark.owed) and not self._reads_alike(source, bookmark):
             self._refuse_options(source, bookmark)
         if self._files.is_old_version(source, bookmark):  # the bookmark stays, to show up the edit
             self._round.copies[source.path] = bookmark.path
-            return self._advance(source, self._copy_of(bookmark, source))
-        return self._advance(source, bookmark.at(source)._replace(options=source.reading.saved))
+            return self._bind(source, self._copy_of(bookmark, source))
+        return self._bind(source, bookmark.at(source)._replace(options=source.reading.saved))
+
+    def _bind(self, source: Source, bookmark: Bookmark) -> bool:
+        self._found[source] = self._bookmarks.put(bookmark)
+        return True
+
+    def _advance_found(self, source: Source) -> bool:
+        """Only once every file has its bookmark is it known which originals are gone."""
+        return self._advance(source, self._bookmarks.get(self._found[source].name) or self._found[source])
 
     @staticmethod
     def _reads_alike(source: Source, bookmark: Bookmark) -> bool:
@@ -275,9 +288,7 @@ class Planner:
         )
 
     def _advance(self, source: Source, bookmark: Bookmark) -> bool:
-        if bookmark != self._bookmarks.get(bookmark.name):
-            self._bookmarks.put(bookmark)
-        self._displace_others(source, bookmark)
+        self._displace_others(source, self._bookmarks.put(bookmark))
         self._under_way |= {source.real: source, source.name: source}
         if bookmark.family in self._busy:
             self._put_off(source, has_bookmark=True)

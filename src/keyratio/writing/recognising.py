@@ -13,7 +13,7 @@ import numpy as np
 
 from keyratio.errors import InputError
 from keyratio.reading import names
-from keyratio.reading.source import Source
+from keyratio.reading.source import NO_STAMP, Source
 from keyratio.writing.bookmarks import MARK_BYTES, OWNER, SURE_BYTES, Bookmark, Bookmarks, Content
 
 _SURE_MARK = 7  # the place of the mark of the first SURE_BYTES
@@ -80,6 +80,10 @@ class Recogniser:
         if len(self._contents) > 64:
             self._contents.clear()
         return self._contents.setdefault((source.real, source.reading.encoding), Content(source))
+
+    def has_seen(self, source: Source) -> bool:
+        """Whether the file is among this run's inputs, just as it is now."""
+        return self._by_identity.get(source.stamp.identity, source._replace(stamp=NO_STAMP)).stamp == source.stamp
 
     def at_place_of(self, source: Source) -> list[Bookmark]:
         """The bookmarks of what was last seen in this file, or at its path."""
