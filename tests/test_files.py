@@ -336,6 +336,15 @@ def test_rotation_in_the_middle_of_a_run(new_store, log):
     log.assert_counted(store)
 
 
+@pytest.mark.parametrize("growth", [0, 2])
+def test_a_run_between_the_copy_and_the_truncation(store, log, growth):
+    store.add_files(log.append("logs/app.log", 3), "x")
+    shutil.copy(log.append("logs/app.log", growth), "logs/app.log.1")
+    store.add_files("logs", "x")
+    store.add_files(log.append(write("logs/app.log", ""), 2), "x")
+    log.assert_counted(store)
+
+
 def test_a_rerun_reads_no_unchanged_file(store, log, monkeypatch):
     for number in range(50):
         log.append(f"logs/{number}.log", 1 + number)

@@ -31,15 +31,18 @@ _MAGICS = tuple(_DECOMPRESSORS)
 _STARTS_OF_MAGICS = {magic[:size] for magic in _MAGICS for size in range(len(magic))}
 
 
-def file_blocks(file: FileIO, size: int) -> Blocks:
+def file_blocks(file: FileIO, size: int, limit: int | None) -> Blocks:
     """What follows a truncation belongs to the next log, so each read checks that the one before still stands."""
-    at, seen, seekable = 0, b"", file.seekable()
-    for block in iter(partial(file.read, size), b""):
-        if seen and os.pread(file.fileno(), len(seen), at) != seen:
+    if limit is None:
+        yield from iter(partial(file.read, size), b"")
+        return
+    at, seen = 0, b""
+    while (start := file.tell()) < limit:
+        block = file.read(min(size, limit - start))
+        if not block or (seen and os.pread(file.fileno(), len(seen), at) != seen):
             raise EOFError("it was truncated while it was being read")
-        if seekable:
-            seen = block[-256:]
-            at = file.tell() - len(seen)
+        seen = block[-256:]
+        at = start + len(block) - len(seen)
         yield block
 
 

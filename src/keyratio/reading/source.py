@@ -83,16 +83,22 @@ class Source(NamedTuple):
         return NO_STAMP
 
     def is_in_place(self) -> bool:
-        return self._stamp_now().identity == self.stamp.identity
+        """Whether its path still leads to it, and it has at most grown."""
+        now = self._stamp_now()
+        return bool(now.identity == self.stamp.identity and now.size >= self.stamp.size)
 
     def is_unchanged(self) -> bool:
         """A change of mode or links, which moves only the ctime, is none."""
         return self._stamp_now()[:-8] == self.stamp[:-8]
 
     def stream(self, size: int, end: int | None = None) -> Stream:
-        """A stamp with no inode is for another machine, which may number them in its own way."""
+        """The file as it was when it was found, since that is what was judged. Later bytes are for a later run.
+
+        A stamp with no inode is for another machine, which may number them in its own way.
+        """
+        limit = None if self.pipe or self.real.startswith(("/proc/", "/sys/")) else self.stamp.size  # they have no size
         try:
-            stream = Stream(self.path, self.reading.encoding, size, end)
+            stream = Stream(self.path, self.reading.encoding, size, end, limit)
         except OSError as error:
             gone = isinstance(error, FileNotFoundError) and self.stamp.inode
             raise Changed.file(self.path) if gone else unreadable(error) from None

@@ -70,7 +70,8 @@ class Stream:
     stopped midway, if it did.
     """
 
-    def __init__(self, path: str, encoding: str, size: int, end: int | None = None) -> None:
+    def __init__(self, path: str, encoding: str, size: int, end: int | None = None, limit: int | None = None) -> None:
+        """`end` is an offset in the text, and `limit` one in the file."""
         self.name = "<stdin>" if path == STDIN else path
         self.buffer = self.head = b""
         self.offset = self.hole = 0
@@ -83,11 +84,11 @@ class Stream:
         self.file = FileIO(0 if path == STDIN else path, closefd=path != STDIN)
         self.status = os.fstat(self.file.fileno())
         self.pipe = path == STDIN or not stat.S_ISREG(self.status.st_mode)
-        blocks = self._text_blocks(encoding, size)
+        blocks = self._text_blocks(encoding, size, limit)
         self._blocks: Iterator[bytes | None] = _Pump(blocks) if self.pipe else blocks
 
-    def _text_blocks(self, encoding: str, size: int) -> Iterator[bytes]:
-        blocks = decoding.file_blocks(self.file, size)
+    def _text_blocks(self, encoding: str, size: int, limit: int | None) -> Iterator[bytes]:
+        blocks = decoding.file_blocks(self.file, size, limit)
         head, decompressor = decoding.decompressor_for(blocks, self.name)
         blocks = chain([head], blocks)
         self.seekable = not decompressor and not self.pipe and encoding == "utf-8"

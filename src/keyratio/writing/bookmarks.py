@@ -74,6 +74,7 @@ class Bookmark(NamedTuple):
     again: str = ""  # the run of --again that began it
     owed: bool = False  # that run has yet to finish it
     earlier: tuple[Bookmark, ...] = ()  # the file's countings before --again
+    since: int = 0  # of a log that has been rotated: when it was last written before that
 
     @classmethod
     def new(cls, source: Source, **fields: Any) -> Bookmark:

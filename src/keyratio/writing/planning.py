@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from keyratio.reading.source import NO_STAMP, Source
 from keyratio.reading.stream import Position
 from keyratio.settings import Settings
 from keyratio.writing.bookmarks import COPY, FORMER_OWNER, OWNER, SURE_BYTES, Bookmark, Bookmarks
-from keyratio.writing.recognising import Recogniser, is_named_after, siblings_of
+from keyratio.writing.recognising import Recogniser, is_named_after, live_path, siblings_of
 from keyratio.writing.visits import Failed, Span, Visit
 
 IF_REWRITTEN = ("refuse", "new")
@@ -47,7 +48,7 @@ class Planner:
         siblings = [] if again else siblings_of(sources)
         self._inputs = [*sources, *siblings]
         self._optional = {sibling.real for sibling in siblings}  # counted only if they hold a named file's lines
-        self._adopted: set[str] = set()  # siblings that were found to
+        self._since: dict[str, int] = {}  # by path: rotated logs that were written after this time count
         self._written_over: set[str] = set()  # with the same bytes
         self._again = os.urandom(8).hex() if again else ""
         self._later = list(self._inputs)
@@ -55,12 +56,17 @@ class Planner:
     def rounds(self) -> Iterator[Round]:
         """Each round's bookmarks must be in `bookmarks` before the next is asked for."""
         while self._later:
-            self._round, self._busy = Round(), set[str]()
-            self._under_way: dict[str, Source] = {}  # by path, and by name
-            self._rotated_since: dict[str, int] = {}  # by path: when its last log was last seen to change
+            self._round = Round()
             sources, self._later = self._without_unchanged(self._later), []
-            if sources:
-                self._plan(sources)
+            skipped, before = list(self._round.unchanged), dict(self._bookmarks.changes)
+            rotating: list[Failed] = []
+            while sources and (logs := self._plan(sources)):
+                # What was seen of a log in the middle of its rotation is no basis for a decision.
+                self._bookmarks.changes = dict(before)
+                waiting = (source for source in sources if live_path(source) in logs)
+                rotating += [Failed(one, Changed.file(one.path)) for one in waiting if one.real not in self._optional]
+                sources = [source for source in sources if live_path(source) not in logs]
+                self._round, self._later = Round(unchanged=list(skipped), failed=list(rotating)), []
             yield self._round
             self._again = ""
 
@@ -72,6 +78,8 @@ class Planner:
 
         def see(bookmark: Bookmark) -> None:
             source = left.get(bookmark.path) or by_stamp.get(bookmark.stamp)
+            if source and bookmark.since and not bookmark.displaced:
+                self._since[bookmark.path] = bookmark.since
             if source and self._again and bookmark.owed and bookmark.options == source.reading.saved:
                 self._again = bookmark.again  # this run resumes that one
             if source and bookmark.finished and not (bookmark.displaced or self._again) and source.real in left:
@@ -96,8 +104,14 @@ class Planner:
         if source.real not in self._optional:
             self._round.unchanged.append((source.path, bookmark.waiting))
 
-    def _plan(self, sources: list[Source]) -> None:
-        """The strongest evidence goes first, for all files, so that a weaker claim cannot take a bookmark."""
+    def _plan(self, sources: list[Source]) -> set[str]:
+        """Return the logs that were rotated meanwhile.
+
+        The strongest evidence goes first, for all files, so that a weaker claim cannot take a bookmark.
+        """
+        self._busy: set[str] = set()  # families
+        self._under_way: dict[str, Source] = {}  # by path, and by name
+        self._rotated_since: dict[str, int] = {}  # by path: when the log that has left it was last seen to change
         self._files = Recogniser(self._bookmarks, self._inputs)
         self._nearby: dict[str, list[str]] = {}
         self._found: dict[Source, Bookmark] = {}
@@ -105,11 +119,14 @@ class Planner:
         left = self._each(self._continue_own, sources)
         left = self._each(self._continue_moved, sorted(left, key=lambda source: not names.is_rotated(source.name)))
         self._each(self._advance_found, sorted(self._found, key=lambda source: self._found[source].role != OWNER))
-        self._rotated = {_live_path(source) for source in left if self._is_newer_log(source)}
+        self._rotated = {live_path(source) for source in left if _is_newer(source, self._rotated_since)}
         left = self._each(self._continue_copy, [source for source in left if self._is_wanted(source)])
         self._each(self._start, sorted(left, key=lambda source: len(source.name)))
         self._round.visits.sort(key=lambda visit: order[visit.source.real])
+        logs = {live_path(source) for source in sources if source.real in self._nearby or names.is_rotated(source.name)}
+        rotated = self._files.rotated_among(logs) if self._files.catalogue and not self._again else set()
         del self._files, self._nearby, self._found
+        return rotated
 
     def _each(self, decide: Callable[[Source], bool], sources: list[Source]) -> list[Source]:
         """The sources that are still undecided."""
@@ -137,10 +154,11 @@ class Planner:
             may_be_rotated = own is None or (own is bookmark and not own.position.end)
             if may_be_rotated and bookmark.path == source.real and bookmark.stamp != NO_STAMP:
                 self._rotated_since[source.real] = bookmark.stamp.modified
+                self._since.setdefault(source.real, bookmark.stamp.modified)
         if own and own.stamp.size == source.stamp.size and own.stamp.modified != source.stamp.modified:
             self._written_over.add(source.real)
         if own and not (own.position.end or own.again):  # nothing was counted, so it is as good as unknown
-            self._adopt(source)
+            self._optional.discard(source.real)
             self._bookmarks.delete(own)
             return False
         return own is not None and self._follow(source, own)
@@ -153,27 +171,17 @@ class Planner:
                 return self._follow(source, bookmark)
         return False
 
-    def _is_newer_log(self, source: Source) -> bool:
-        """Whether it has a rotated name, and was written since its log was last seen."""
-        since = self._rotated_since.get(_live_path(source)) if names.is_rotated(source.name) else None
-        return since is not None and source.stamp.modified > since
-
     def _is_wanted(self, source: Source) -> bool:
-        if source.real in self._optional and names.is_rotated(source.name) and _live_path(source) in self._nearby:
+        """A sibling that the store has not met counts if it holds lines that were written to the named log."""
+        if source.real in self._optional and names.is_rotated(source.name):
             with suppress(InputError):
+                live = live_path(source)
                 continued = (bookmark.path for bookmark in self._files.continued(source))
-                if self._is_newer_log(source) or _live_path(source) in continued:
-                    self._adopt(source)
+                if _is_newer(source, self._since) or (live in self._nearby and live in continued):
+                    self._optional.remove(source.real)
         return source.real not in self._optional
 
-    def _adopt(self, source: Source) -> None:
-        if source.real in self._optional:
-            self._optional.remove(source.real)
-            self._adopted.add(source.real)
-
-    def _put_off(self, source: Source, *, has_bookmark: bool = False) -> bool:
-        if source.real in self._adopted and not has_bookmark:  # or a kill before its turn would lose it
-            self._bookmarks.put(Bookmark.new(source))
+    def _put_off(self, source: Source) -> bool:
         self._later.append(source)
         self._under_way |= {source.real: source, source.name: source}
         return True
@@ -181,7 +189,7 @@ class Planner:
     def _continue_copy(self, source: Source) -> bool:
         # A small log may have been truncated since, and have begun with the same few lines again.
         is_small_log = names.is_rotated(source.name) and source.stamp.size < SURE_BYTES
-        if self._again or (is_small_log and _live_path(source) in self._written_over):
+        if self._again or (is_small_log and live_path(source) in self._written_over):
             return False
         for bookmark in self._files.continued(source):
             original = _alike(bookmark.options, source.reading.saved) and self._files.original(source, bookmark)
@@ -205,28 +213,38 @@ class Planner:
     def _start(self, source: Source) -> bool:
         """The file is new, unless it is a rewriting of one that was counted."""
         for bookmark in [] if self._again else self._replaced_by(source):
-            if not bookmark.position.end:
+            if not bookmark.position.end or self._hand_to_a_copy(source, bookmark):
                 continue
             if bookmark.options.get("encoding") != source.reading.saved.get("encoding"):
                 self._refuse_options(source, bookmark)
             if self._if_rewritten == "refuse" and self._was_edited(source, bookmark):
-                if not all(map(self._files.has_seen, siblings_of([source._replace(named=True)]))):
-                    raise Changed.file(source.path)  # it was rotated since the files were listed
                 raise InputError(
                     f"{source.path}: it has been rewritten since it was counted; put it back as it was, or count it "
                     "as a new file, on top of its earlier counts, with --if-rewritten new (or --again)"
                 )
-        if names.is_rotated(source.name) and _live_path(source) in self._nearby and not source.is_unchanged():
-            raise Changed.file(source.path)  # it may be a copy that was still being made
         for name in [] if self._again else names.originals(source.name):
             original = self._under_way.get(os.path.join(os.path.dirname(source.real), name), self._under_way.get(name))
             if original and is_named_after(source, original):
                 return self._put_off(source)
-        bookmark = Bookmark.new(source, again=self._again, owed=bool(self._again))
-        if self._again or source.real in self._nearby or source.real in self._adopted:
+        bookmark = Bookmark.new(
+            source, again=self._again, owed=bool(self._again), since=self._since.get(source.real, 0)
+        )
+        if self._again or source.real in self._nearby:
             self._displace_others(source, self._bookmarks.put(bookmark))
         self._visit(source, bookmark)
         return True
+
+    def _hand_to_a_copy(self, source: Source, bookmark: Bookmark) -> bool:
+        """An earlier run may have met a log's rotated copy before the log was truncated."""
+        for copy in self._files.family(bookmark) if bookmark.role == OWNER else []:
+            holder = (
+                copy.role != OWNER and copy.position == bookmark.position and self._files.holder(copy, besides=source)
+            )
+            if holder and not self._files.is_old_version(holder, bookmark):
+                self._bookmarks.put(copy._replace(role=OWNER, start=bookmark.start, earlier=bookmark.earlier))
+                self._bookmarks.delete(bookmark)
+                return True
+        return False
 
     def _replaced_by(self, source: Source) -> list[Bookmark]:
         """The bookmarks that were at this file's place, and that no other file has claimed."""
@@ -243,7 +261,10 @@ class Planner:
         content = self._files.content(source)
         if content.head.hole != bookmark.head.hole and bookmark.stamp.inode:
             return False
-        was_rotated = names.is_rotated(source.name) or source.real in self._rotated
+        was_rotated = bookmark.role != OWNER and any(
+            names.is_rotated(other.basename) for other in self._files.family(bookmark)
+        )
+        was_rotated |= names.is_rotated(source.name) or source.real in self._rotated
         if bookmark.stamp.identity == source.stamp.identity and not was_rotated:
             return True
         repeats = content.continues(bookmark)  # another small file of the same bytes
@@ -291,7 +312,7 @@ class Planner:
         self._displace_others(source, self._bookmarks.put(bookmark))
         self._under_way |= {source.real: source, source.name: source}
         if bookmark.family in self._busy:
-            self._put_off(source, has_bookmark=True)
+            self._put_off(source)
         elif bookmark.finished:
             self._skip(source, bookmark)
         elif bookmark.role != OWNER:
@@ -347,8 +368,9 @@ class Planner:
                     self._bookmarks.delete(bookmark)
 
 
-def _live_path(source: Source) -> str:
-    return os.path.join(os.path.dirname(source.real), names.live_name(source.name))
+def _is_newer(source: Source, times: Mapping[str, int]) -> bool:
+    """Whether it has a rotated name, and was written after the time that is given for its log."""
+    return names.is_rotated(source.name) and source.stamp.modified > times.get(live_path(source), math.inf)
 
 
 def _alike(options: Mapping[str, Any], others: Mapping[str, Any]) -> bool:

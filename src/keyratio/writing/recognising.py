@@ -13,7 +13,7 @@ import numpy as np
 
 from keyratio.errors import InputError
 from keyratio.reading import names
-from keyratio.reading.source import NO_STAMP, Source
+from keyratio.reading.source import Source
 from keyratio.writing.bookmarks import MARK_BYTES, OWNER, SURE_BYTES, Bookmark, Bookmarks, Content
 
 _SURE_MARK = 7  # the place of the mark of the first SURE_BYTES
@@ -81,9 +81,13 @@ class Recogniser:
             self._contents.clear()
         return self._contents.setdefault((source.real, source.reading.encoding), Content(source))
 
-    def has_seen(self, source: Source) -> bool:
-        """Whether the file is among this run's inputs, just as it is now."""
-        return self._by_identity.get(source.stamp.identity, source._replace(stamp=NO_STAMP)).stamp == source.stamp
+    def rotated_among(self, logs: set[str]) -> set[str]:
+        """The logs whose files have been renamed, made, deleted or truncated since the inputs were listed."""
+        members = [source for source in self._by_path.values() if live_path(source) in logs]
+        live = [source._replace(named=True) for source in members if source.real in logs]
+        newcomers = [sibling for sibling in siblings_of(live) if sibling.stamp.identity not in self._by_identity]
+        moved = [source for source in members if not source.is_in_place()]
+        return logs.intersection(map(live_path, newcomers + moved))
 
     def at_place_of(self, source: Source) -> list[Bookmark]:
         """The bookmarks of what was last seen in this file, or at its path."""
@@ -219,6 +223,11 @@ class Recogniser:
         """Its copies and originals, the longest first."""
         others = (other for other in self.catalogue.find(("family", bookmark.family)) if other.name != bookmark.name)
         return sorted(others, key=lambda other: other.reach, reverse=True)
+
+
+def live_path(source: Source) -> str:
+    """The log that a file was rotated from, or else the file itself."""
+    return os.path.join(os.path.dirname(source.real), names.live_name(source.name))
 
 
 def is_named_after(source: Source, original: Source) -> bool:
