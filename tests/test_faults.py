@@ -225,6 +225,7 @@ def test_a_newer_format_and_an_emptied_file(monkeypatch, cli):
 def test_check_finds_sound_blocks_that_do_not_agree(kind, problem):
     with keyratio.open("s.kr", "c") as store:
         store.add_files(write("a.txt", generated_lines(300)), "x")
+        store.add_files(write("b.txt", "no label\n"))
         assert store.check() == []
         draft = Draft(store._connection, Budget(1 << 20, 1))
         draft.write_run(kind, [(0, LAST_KEY, Rows.allocate(0))])

@@ -3,6 +3,7 @@ import gzip
 import json
 import lzma
 import os
+from itertools import pairwise
 
 import pandas as pd
 import polars as pl
@@ -10,12 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zstandard
-from reference import Model, contents, generated_lines, kept, tokenise, write
+from reference import Model, contents, generated_lines, kept, mentions, tokenise, write
 
 import keyratio
-from keyratio.kernel import tagging
-from keyratio.kernel.tokens import Tokens
-from keyratio.labels import LabelIds
 from keyratio.reading.options import Reading
 from keyratio.reading.source import Source
 from keyratio.settings import Settings
@@ -303,17 +301,21 @@ CORPORA = {
 }
 
 
-def records_of(path):
-    with Source.at(os.fspath(path), Reading()).open(Settings(), 1 << 18) as opened:
-        return [record for chunk in opened.chunks() for record in chunk.records]
+def batches_of(path):
+    with Source.at(os.fspath(path), Reading()).open(Settings(), 1 << 18) as reader:
+        return [chunk.load() for chunk in reader.chunks() if chunk.load]
 
 
 @pytest.mark.parametrize("name", CORPORA)
 def test_corpora(corpora, new_store, name):
-    store, tokens = new_store(ngrams=(1, 2)), Tokens("words", False, LabelIds({}))
+    store = new_store(ngrams=(1, 2))
     store.add_files(corpora / name)
     totals = store.info().totals
-    found = sum(tagging.add_columns(tokens, bulk.data, bulk.layout, (), "left") for bulk in records_of(corpora / name))
+    found = sum(
+        len(mentions([batch.tags[mark] for mark in batch.marks[first:stop]]))
+        for batch in batches_of(corpora / name)
+        for first, stop in pairwise(batch.texts.bounds)
+    )
     assert (totals[1] - totals[2], totals[1], found) == CORPORA[name]
 
 
@@ -326,10 +328,10 @@ def test_the_same_corpus_in_two_formats(corpora, new_store):
 
 def test_stockmark(corpora, new_store):
     path, store, model = corpora / "stockmark-ja/ner.json", new_store(tokenizer="chars"), Model(tokenizer="chars")
-    records = records_of(path)
-    assert len(records) == 5343
-    assert sum(len(record.content) for record in records) == 308374
-    assert sum(len(getattr(record, "spans", ())) for record in records) == 13185
+    batches = batches_of(path)
+    assert sum(batch.texts.size for batch in batches) == 5343
+    assert sum(len(bytes(batch.texts.strings.data).decode()) for batch in batches) == 308374
+    assert sum(batch.tags[mark][0] == "<" for batch in batches for mark in batch.marks if mark >= 0) == 13185
     for record in json.loads(path.read_text()):
         model.add(record["text"])
         for entity in record["entities"]:

@@ -13,7 +13,7 @@ import keyratio
 from keyratio.budget import Budget
 from keyratio.kernel.rows import Rows
 from keyratio.querying import lookup
-from keyratio.reading.records import Table
+from keyratio.reading.records import CountTable
 
 
 def add(store, *documents, label="x"):
@@ -163,7 +163,7 @@ def test_keys_get_the_stores_rules(new_store):
 def test_a_collision_never_passes_for_another_key(store, count):
     with store.batch() as batch:
         impostor = Rows.from_unsorted([key_hash(["a", "b"])], [count], [b"c\xffd"])
-        batch._add_table(Table(("x",), impostor, [0, 0, count, 0, 0, 0, 0, 0, 0]))
+        batch._add_table(CountTable(("x",), impostor, [0, 0, count, 0, 0, 0, 0, 0, 0]))
     assert store.counts("a b", "x")[::2] == (0, 0)
     assert store.ratio("a b", "x", estimator="mle") == 0
 
@@ -282,7 +282,7 @@ def test_a_call_that_fails_halfway_spoils_its_batch(new_store):
         store.batch() as batch,
         pytest.raises(keyratio.InputError),
     ):
-        batch.add(["a"] * 50_000 + [None])
+        batch.add(["a"] * 50_000 + ["b" * (2 << 20)])
     assert store.info().totals == {2: 0}
 
 

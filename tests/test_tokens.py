@@ -1,18 +1,17 @@
-import contextlib
 import os
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from reference import Model, key_hash, tokenise
+from reference import key_hash, tokenise
 
 from keyratio.errors import BadRecord
-from keyratio.kernel import hashing, tagging
-from keyratio.kernel.splitting import count_lines, last_boundary
+from keyratio.kernel import hashing
+from keyratio.kernel.boundaries import count_lines
+from keyratio.kernel.conll import token_lines
+from keyratio.kernel.splitting import last_boundary
 from keyratio.kernel.tokens import MAX_TOKEN, Tokens
-from keyratio.labels import LabelIds
-from keyratio.reading.records import Document, Layout, split_document
-from keyratio.settings import Settings
+from keyratio.reading.formats.conll import Layout
 
 TRICKY = (
     "aZ09 .,'’-\n\r\t\x1c\x00\x85\xa0\u3000\u200b\u200d\u200c\xad\ufeff\ufe0f\u20e3\u0301\u0323\u0338\u3099éΣİßÅ"
@@ -93,17 +92,6 @@ def test_bytes_are_refused_exactly_when_python_refuses_them(raw, tokenizer):
         assert split(raw, tokenizer) == tokenise(text, tokenizer)
 
 
-@given(
-    st.text(st.sampled_from(TRICKY.replace("Σ", "")), max_size=120), tokenizers, st.integers(1, 4), st.integers(8, 30)
-)
-def test_cutting_a_long_document_changes_no_ngram(text, tokenizer, order, size):
-    pieces = Model((order, order), tokenizer)
-    for piece in split_document(Document(0, (), text), size, Settings(2, (order, order), tokenizer)):
-        first, newline, rest = piece.content.decode().replace("\r", "\n").partition("\n")
-        pieces.add([*piece.context, *tokenise(first, tokenizer)]).add(newline + rest)
-    assert pieces.total == Model((order, order), tokenizer).add(text).total
-
-
 @given(st.text("a\r\n", max_size=400))
 def test_line_counts(text):
     assert count_lines(text.encode()) == len((text + "a").splitlines()) - 1
@@ -113,12 +101,18 @@ def test_line_counts(text):
     st.lists(st.sampled_from([b"\t", b" ", b"\n", b"\r", b"#", b"O", b"B-X", b"I-", b"1", b"|NE=", b"\xff", b"a"])),
     st.builds(Layout, st.integers(0, 3), st.integers(-1, 3), st.integers(0, 3), st.booleans(), st.booleans()),
 )
-def test_any_columns_are_taken_whole_or_not_at_all(parts, layout):
-    tokens, data = Tokens("words", False, LabelIds({})), b"".join(parts)
-    with contextlib.suppress(BadRecord):
-        assert tagging.add_columns(tokens, data, layout, (), "both") <= tokens.count <= count_lines(data) + 1
-        return
-    assert tokens.count == 0
+def test_any_columns_stay_within_their_bytes(parts, layout):
+    starts, stops, tag_starts, tag_stops, _ = token_lines(data := b"".join(parts), layout)
+    assert len(starts) <= count_lines(data) + 1
+    assert (
+        (starts >= 0) & (starts <= stops) & (stops <= len(data)) & (tag_starts >= 0) & (tag_stops <= len(data))
+    ).all()
+
+
+def test_the_limit_on_combining_marks():
+    assert len(split("a" + "\u0301\u0323" * 250)) == 1
+    with pytest.raises(BadRecord, match="limit of 500 combining marks"):
+        split("a" + "\u0301\u0323" * 50_000)
 
 
 def test_the_token_limit():

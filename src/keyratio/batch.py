@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from itertools import repeat
 from numbers import Integral
 from typing import Any
 
 from keyratio import interrupts
 from keyratio.columns import Text, as_text, cells
 from keyratio.errors import BadRecord, InputError, UsageError
-from keyratio.kernel import tagging
+from keyratio.kernel import feeding
 from keyratio.labels import Labels, label_names
-from keyratio.reading.options import check_contexts
-from keyratio.reading.records import Document, Table, split_document
+from keyratio.reading.feeding import TagCodes
+from keyratio.reading.fields import unequal_tags
+from keyratio.reading.options import Reading, check_contexts
+from keyratio.reading.records import CountTable, python_chunks
+from keyratio.reading.source import NO_STAMP, Source
 from keyratio.reading.tabulating import Tabulator
 from keyratio.storage.draft import Draft
 from keyratio.storage.snapshot import Snapshot
+from keyratio.writing.intake import Counted
 from keyratio.writing.removal import require_exact
 from keyratio.writing.tally import Entry
+from keyratio.writing.visits import Work
 from keyratio.writing.writer import Writer
 
 Checkpoint = int | float | str | bytes
 
 _TABLE_ROWS = 20_000
-_ENDED: Any = object()
-_UNEQUAL = "documents and labels differ in length; give one label, or None, for each"
+_FEW = 256  # documents, which are not worth a slab of their own
 
 
 class Checkpoints(dict[str, Checkpoint]):
@@ -59,9 +62,10 @@ class Batch:
         self._writer, self._intake = writer, writer.intake
         self._tokens, self._maker = self._intake.workbench()
         self._sign = 1  # of what the token buffer holds
-        self._chunk_size = self._intake.chunk_size
+        self._limit = self._intake.weight_limit
+        self._tag_codes: dict[str, TagCodes] = {}
         self._lock = threading.RLock()
-        self._unusable = ""
+        self._unusable, self._flushes = "", 0
         self._committed_checkpoints: dict[str, Checkpoint] = {}
         self._checkpoints: Checkpoints | None = None
 
@@ -81,9 +85,9 @@ class Batch:
         if type(document) is not list and type(document) is not str:
             document = as_text(document)
         with self._lock:
-            if len(document) > self._chunk_size or self._unusable or self._sign < 0:
+            if len(document) * (len(labels) or 1) > self._limit or self._unusable or self._sign < 0:
                 self._add_with_sign(document, labels, 1)
-            elif self._tokens.add(document, labels) > self._chunk_size:
+            elif self._tokens.add(document, labels) > self._limit:
                 self._flush()
 
     def remove(self, document: Text, label: Labels = None) -> None:
@@ -102,17 +106,40 @@ class Batch:
     ) -> None:
         """Count an iterable or column of documents: all under `label`, and each under its own `labels`."""
         shared = label_names(label)
-        own_labels = repeat(None) if labels is None else cells(labels)
-        only = shared[0] if len(shared) == 1 else shared or None
-        for number, document in enumerate(cells(documents)):
-            if (own := next(own_labels, _ENDED)) is _ENDED:
-                raise UsageError(_UNEQUAL)
+        if labels is None and type(documents) is list and len(documents) < _FEW:
+            for number, document in enumerate(documents):
+                try:
+                    self.add(document, shared)
+                except BadRecord as error:
+                    raise InputError(f"document {number}: {error}") from None
+        else:
+            self._add_column(documents, shared, labels, 1)
+
+    def _add_column(
+        self, documents: Iterable[Any], shared: tuple[str, ...], labels: Iterable[Any] | None, sign: int
+    ) -> None:
+        self._require_usable()
+        source, failures = Source("", Reading(shared), "", NO_STAMP), []
+
+        def work() -> Iterator[Work]:
             try:
-                self.add(document, only if own is None else (*shared, *label_names(own)) if shared else own)
-            except BadRecord as error:
-                raise InputError(f"document {number}: {error}") from None
-        if labels is not None and next(own_labels, _ENDED) is not _ENDED:
-            raise UsageError(_UNEQUAL)
+                for chunk in python_chunks(documents, labels, self._intake.chunk_size):
+                    yield from [Work(source, chunk, sign)] * bool(chunk.load)
+            except Exception as error:  # the documents before it are still on their way
+                failures.append(error)
+
+        with closing(self._intake.count(work())) as outcomes, self._in_parts():
+            for counted in outcomes:
+                assert isinstance(counted, Counted)
+                with self._lock:
+                    self._flush(counted.entries)
+                if counted.error:
+                    if counted.is_torn:
+                        raise counted.error
+                    failures.insert(0, counted.error)
+                    break
+        if failures:
+            raise failures[0]
 
     def add_tagged(
         self, tokens: Sequence[str], tags: Sequence[str], label: Labels = None, *, contexts: str = "left"
@@ -120,10 +147,12 @@ class Batch:
         """Count a sentence, and the n-grams beside each mention under `left:TYPE` or `right:TYPE`."""
         check_contexts(contexts)
         words, marks, labels = list(cells(tokens)), list(cells(tags)), label_names(label)
+        if len(words) != len(marks):
+            raise unequal_tags(len(words), len(marks))
         with self._lock:
             self._switch_to(1)
-            tagging.add_tagged(self._tokens, words, marks, labels, contexts)
-            if 6 * self._tokens.count > self._chunk_size:
+            codes = self._tag_codes.setdefault(contexts, TagCodes(self._intake.label_ids, contexts))
+            if feeding.add_tagged(self._tokens, words, [codes[str(tag)] for tag in marks], labels) > self._limit:
                 self._flush()
 
     def add_counts(
@@ -135,17 +164,16 @@ class Batch:
         """Add counts by key. `total` includes keys that are not listed; give one by order for several orders."""
         labels = label_names(label)
         tabulator = Tabulator(self._intake.settings, labels)
-        with self._lock, self._in_parts() as add_part:
+        with self._lock, self._in_parts():
             for key, count in counts.items() if hasattr(counts, "items") else counts:
                 tabulator.add(key, count)
                 if len(tabulator) >= _TABLE_ROWS:
-                    add_part(lambda: self._add_table(tabulator.table()))
+                    self._add_table(tabulator.table())
             tabulator.state_total(total)
-            add_part(lambda: self._add_table(tabulator.table()))
+            self._add_table(tabulator.table())
 
-    def _add_table(self, table: Table) -> None:
-        entry = Entry.of_table(table, self._intake.label_ids)
-        self._flush(entry)
+    def _add_table(self, table: CountTable) -> None:
+        self._flush([Entry.of_table(table, self._intake.label_ids)])
 
     def _switch_to(self, sign: int) -> None:
         self._require_usable()
@@ -155,42 +183,33 @@ class Batch:
 
     def _add_with_sign(self, document: Text, labels: tuple[str, ...], sign: int) -> None:
         self._switch_to(sign)
-        if len(document) <= self._chunk_size:
-            if self._tokens.add(document, labels) > self._chunk_size:
-                self._flush()
-            return
-        with self._in_parts() as add_part:
-            for piece in split_document(Document(0, labels, document), self._chunk_size, self._intake.settings):
-                add_part(lambda: piece.add_to(self._tokens))  # noqa: B023
-                self._flush()
+        if len(document) * (len(labels) or 1) > self._limit:
+            self._add_column([document], labels, None, sign)
+        elif self._tokens.add(document, labels) > self._limit:
+            self._flush()
 
     @contextmanager
-    def _in_parts(self) -> Iterator[Callable[[Callable[[], None]], None]]:
+    def _in_parts(self) -> Iterator[None]:
         """A call that fails after some parts are in cannot be undone, so the batch must not commit."""
         self._require_usable()
-        started = False
-
-        def add_part(add: Callable[[], None]) -> None:
-            nonlocal started
-            add()
-            started = True
-
+        flushes = self._flushes
         try:
-            yield add_part
+            yield
         except BaseException as error:
-            if started:
-                self._unusable = f"an earlier call failed halfway ({error})"
+            if self._flushes > flushes:
+                self._unusable = self._unusable or f"an earlier call failed halfway ({error})"
             raise
 
     def _require_usable(self) -> None:
         if self._unusable:
             raise UsageError(f"this batch cannot be used: {self._unusable}; start a new one")
 
-    def _flush(self, entry: Entry | None = None) -> None:
-        """Move an entry, or else the token buffer, to the tally."""
+    def _flush(self, entries: list[Entry] | None = None) -> None:
+        """Move entries, or else the token buffer, to the tally."""
         self._require_usable()
         self._unusable = "an earlier write failed"
-        self._writer.add([entry or self._intake.entry(self._tokens, self._maker, self._sign)])
+        self._writer.add(entries or [self._intake.entry(self._tokens, self._maker, self._sign)])
+        self._flushes += 1
         self._unusable = ""
 
     def _commit(self, until: ExitStack) -> None:

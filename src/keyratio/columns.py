@@ -1,30 +1,242 @@
-"""Taking documents from Python: any iterable, or a pandas, Polars or Arrow column."""
+"""Columns as the kernel takes them, made from Arrow's, Polars', pandas' or Python's."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from keyratio.errors import BadRecord, UsageError
-from keyratio.labels import is_missing
+from keyratio.kernel.feeding import MORE_TOKEN, TEXT, TOKEN
+from keyratio.kernel.rows import Integers
+from keyratio.kernel.strings import Packer, number_objects, number_strings
+from keyratio.labels import is_missing, label_names
 
 Text = str | Sequence[str]
+Faults = dict[int, BadRecord]  # by record
 
 _COLUMN_SLICE = 4096
+_STRING_TYPES = ("string", "binary", "large_string", "large_binary")
+
+
+class Strings(NamedTuple):
+    """Ranges of one buffer, which is not yet known to be UTF-8."""
+
+    data: Any
+    starts: Integers
+    stops: Integers
+
+    @classmethod
+    def of_arrow(cls, array: Any) -> Strings:
+        """A missing value is empty, and a number is its digits."""
+        if hasattr(array, "dictionary"):
+            return cls.of_arrow(array.dictionary).take(_numbers(array.indices, -1))
+        if str(array.type) not in _STRING_TYPES:
+            array = array.cast("large_binary" if "binary" in str(array.type) else "large_string")
+        offsets = _offsets(array)
+        return cls(np.frombuffer(array.buffers()[2] or b"", np.uint8), offsets[:-1], _unless_null(array, offsets))
+
+    def take(self, indices: NDArray[Any]) -> Strings:
+        """An index of -1 gives an empty string."""
+        return Strings(self.data, *(np.append(ends, 0)[indices] for ends in self[1:]))
+
+    def each(self) -> Iterator[bytes]:
+        data = memoryview(self.data)
+        return (bytes(data[start:stop]) for start, stop in zip(self.starts.tolist(), self.stops.tolist(), strict=True))
+
+
+def _offsets(array: Any) -> Integers:
+    kind = np.int64 if str(array.type).startswith("large") else np.int32
+    if not len(array):
+        return np.zeros(1, np.int64)
+    return np.frombuffer(array.buffers()[1], kind, array.offset + len(array) + 1)[array.offset :].astype(np.int64)
+
+
+def is_valid(array: Any) -> NDArray[np.bool_]:
+    if not array.null_count or array.null_count == len(array):
+        return np.full(len(array), not array.null_count)
+    bits = np.frombuffer(array.buffers()[0], np.uint8)[array.offset // 8 : (array.offset + len(array) + 7) // 8]
+    return np.unpackbits(bits, bitorder="little")[array.offset % 8 :][: len(array)].view(np.bool_)
+
+
+def _unless_null(array: Any, offsets: Integers) -> Integers:
+    return np.where(is_valid(array), offsets[1:], offsets[:-1]) if array.null_count else offsets[1:]
+
+
+def _numbers(array: Any, for_null: int) -> Integers:
+    """Of an integer array. Arrow's own conversion would import pandas."""
+    values = np.frombuffer(array.buffers()[1] or b"", str(array.type), array.offset + len(array))[array.offset :]
+    return np.where(is_valid(array), values.astype(np.int64), for_null)
+
+
+def is_list(array: Any) -> bool:
+    return "list" in str(array.type).partition("<")[0]
+
+
+def unnested(array: Any) -> tuple[Any, Integers]:
+    """The items of a list array, and where each list's begin."""
+    if not array.null_count and str(array.type).startswith(("list<", "large_list<")):
+        bounds = _offsets(array)
+        return array.values.slice(bounds[0], bounds[-1] - bounds[0]), bounds - bounds[0]
+    return array.flatten(), bounds_of(_numbers(array.value_lengths(), 0))
+
+
+def bounds_of(lengths: NDArray[Any]) -> Integers:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def ranges(starts: Integers, lengths: Integers) -> Integers:
+    """The numbers of many ranges, one range after another."""
+    bounds = bounds_of(lengths)
+    return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
+
+
+def owners(bounds: Integers, items: Integers) -> list[int]:
+    """The records that hold some items."""
+    found: list[int] = (np.searchsorted(bounds, items, "right") - 1).tolist()
+    return found
+
+
+class Texts(NamedTuple):
+    """Record i has the strings from `bounds[i]` to the next bound. `kinds` tell raw text from tokens."""
+
+    strings: Strings
+    kinds: NDArray[np.uint8]
+    bounds: Integers
+
+    @property
+    def size(self) -> int:
+        return len(self.bounds) - 1
+
+    @classmethod
+    def of_strings(cls, strings: Strings) -> Texts:
+        return cls(strings, np.full(len(strings.starts), TEXT, np.uint8), np.arange(len(strings.starts) + 1))
+
+    @classmethod
+    def of_tokens(cls, strings: Strings, bounds: Integers) -> Texts:
+        kinds = np.full(len(strings.starts) + 1, MORE_TOKEN, np.uint8)
+        kinds[bounds] = TOKEN
+        return cls(strings, kinds[:-1], bounds)
+
+    @classmethod
+    def of_packer(cls, packer: Packer) -> Texts:
+        data, offsets, kinds, bounds = packer.columns()
+        return cls(Strings(data, offsets[:-1], offsets[1:]), kinds, bounds)
+
+    @classmethod
+    def of_arrow(cls, array: Any, faults: Faults) -> Texts:
+        items, bounds = unnested(array) if is_list(array) else (array, None)
+        if items.type.num_fields or (bounds is not None and "float" in str(items.type).replace("double", "float")):
+            raise BadRecord(f"the text must be a string or a list of tokens, not {array.type}; check --text-field")
+        if bounds is None:
+            return cls.of_strings(Strings.of_arrow(items))
+        for record in owners(bounds, np.flatnonzero(~is_valid(items))) if items.null_count else ():
+            faults[record] = BadRecord("a token must be a string, not None; convert it with str()")
+        return cls.of_tokens(Strings.of_arrow(items), bounds)
+
+
+class Coded(NamedTuple):
+    """A column with few distinct `values`. Record i has the codes from `bounds[i]` to the next bound."""
+
+    codes: NDArray[np.int32]
+    bounds: Integers
+    values: list[Any]
+
+    @classmethod
+    def of_strings(cls, strings: Strings, convert: Callable[[str], Any] = str) -> Coded:
+        codes, distinct = number_strings(strings)
+        values = [convert(value.decode("utf-8", "surrogateescape")) for value in distinct]
+        return cls(codes, np.arange(len(codes) + 1), values)
+
+    @classmethod
+    def of_arrow(cls, array: Any) -> Coded:
+        items, bounds = unnested(array) if is_list(array) else (array, np.arange(len(array) + 1))
+        values = items.type.value_type if hasattr(items, "dictionary") else items.type
+        if "string" in str(values).partition("<")[0] or str(values) in (*_STRING_TYPES, "null"):
+            return cls.of_strings(Strings.of_arrow(items))._replace(bounds=bounds)
+        if items.type.num_fields:
+            return cls.of_values(array.to_pylist())
+        encoded = items.dictionary_encode()
+        codes = _numbers(encoded.indices, len(encoded.dictionary)).astype(np.int32)
+        return cls(codes, bounds, [*encoded.dictionary.to_pylist(), None])
+
+    @classmethod
+    def of_values(cls, column: list[Any]) -> Coded:
+        values: list[Any] = []
+        numbers: dict[Any, int] = {}
+
+        def number_of(value: Any) -> int:
+            try:
+                key = value if value is None or type(value) in (str, int) else (value := label_names(value))
+            except BadRecord:
+                key = object()
+            if numbers.setdefault(key, len(values)) == len(values):
+                values.append(value)
+            return numbers[key]
+
+        return cls(number_objects(column, numbers, number_of), np.arange(len(column) + 1), values)
+
+
+class Column:
+    """Reads a user's column or iterable from the front: as Arrow where it has such buffers, or else as a list."""
+
+    def __init__(self, column: Iterable[Any]) -> None:
+        if isinstance(column, str | bytes):
+            raise UsageError("expected several documents but got one string; put it in a list")
+        if hasattr(column, "columns"):
+            raise UsageError("expected one column but got a table; choose one, as in table['text']")
+        self._arrow: Any = _with_buffers(column)
+        self.values = iter(column) if self._arrow is None else None
+        self._taken = 0
+
+    @property
+    def row_bytes(self) -> int:
+        nbytes = self._arrow.estimated_size() if hasattr(self._arrow, "to_arrow") else self._arrow.nbytes
+        return int(nbytes // (len(self._arrow) + 1) + 1)
+
+    def take(self, count: int) -> Any:
+        if self.values is not None:
+            return list(islice(self.values, count))
+        part = self._arrow.slice(min(self._taken, len(self._arrow)), count)
+        self._taken += count
+        part = part.to_arrow() if hasattr(part, "to_arrow") else part
+        if hasattr(part, "chunks"):
+            return part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
+        return part
+
+
+def _with_buffers(column: Any) -> Any:
+    library = type(column).__module__.partition(".")[0]
+    if library == "pyarrow" or (library == "polars" and str(getattr(column, "dtype", "Object")) != "Object"):
+        return column
+    dtype = getattr(column, "dtype", None)
+    is_typed = getattr(dtype, "storage", "") == "pyarrow" or str(dtype) == "category"
+    if library in ("pandas", "numpy") and dtype is not None and column.ndim == 1 and (is_typed or dtype.kind in "iub"):
+        import pyarrow
+
+        try:
+            return pyarrow.array(column)
+        except pyarrow.ArrowException:  # such as categories of mixed types
+            return None
+    return None
 
 
 def cells(column: Iterable[Any]) -> Iterator[Any]:
     """The Python values of any iterable, or of a pandas, Polars or Arrow column."""
-    if isinstance(column, str | bytes):
-        raise UsageError("expected several documents but got one string; put it in a list")
-    if hasattr(column, "columns"):
-        raise UsageError("expected one column but got a table; choose one, as in table['text']")
-    if hasattr(column, "to_pylist"):
-        arrow: Any = column
-        return (
-            cell for at in range(0, len(arrow), _COLUMN_SLICE) for cell in arrow.slice(at, _COLUMN_SLICE).to_pylist()
-        )
-    return iter(column)
+    if type(column) is list:
+        return iter(column)
+    reader = Column(column)
+    return reader.values or (cell for part in iter(lambda: reader.take(_COLUMN_SLICE).to_pylist(), []) for cell in part)
+
+
+def whole_column(column: Iterable[Any]) -> list[Any] | Texts:
+    reader = Column(column)
+    values = reader.take(sys.maxsize // 2)
+    return list(values) if reader.values else Texts.of_arrow(values, {})
 
 
 def as_text(document: Any) -> Text:

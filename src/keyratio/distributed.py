@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Unpack
 from keyratio.budget import DEFAULT_MEMORY, MB, Budget
 from keyratio.errors import Changed, Error, InputError, UsageError, import_extra
 from keyratio.jobs.building import Built, nothing_labelled, sources_of
-from keyratio.kernel.rows import TOTAL, Rows, hash_ranges, merge
+from keyratio.kernel.rows import Rows, hash_ranges, totalled
 from keyratio.kernel.slabs import BUCKETS
 from keyratio.labels import LabelIds, Labels
 from keyratio.reading.options import Reading, ReadOptions
@@ -60,7 +60,7 @@ def survey(visit: Visit, settings: Settings, split: int) -> tuple[Bookmark, list
     if bookmark.position == visit.bookmark.position:
         return bookmark, []
     try:
-        splittable = len(cuts) > 1 and source.peek().splittable
+        splittable = len(cuts) > 1 and source.peek().is_splittable and source.is_plain()
         ends = pairwise([*(cuts if splittable else cuts[:1]), bookmark.position])
         spans = [Span(source, bookmark.dialect, start, stop) for start, stop in ends if start != stop]
         tasks = [[span.on_its_own() if splittable else span] for span in spans]
@@ -83,9 +83,9 @@ def reduce_live(relabelling: Relabelling, parts: Sequence[Part]) -> Part:
 
 
 def reduce_frozen(relabelling: Relabelling, parts: Sequence[Part], floor: int) -> Rows:
-    totals, labelled = relabelling.combine(parts)
+    remainders, labelled = relabelling.combine(parts)
     promoted = labelled.exceeding(floor)
-    return merge([totals.among(promoted).as_label(TOTAL), labelled.among(promoted)])
+    return totalled(remainders.among(promoted), labelled.among(promoted))
 
 
 def _item(result: tuple[Any, ...], index: int) -> Any:

@@ -62,7 +62,7 @@ class LabelIds(dict[str, int]):
     def __init__(self, known: Mapping[str, int]) -> None:
         super().__init__(known)
         self.names = {number: name for name, number in known.items()}
-        self._next = max(self.names, default=0) + 1
+        self.count = max(self.names, default=0) + 1  # of numbers in use, with 0 for the total
         self._lock = threading.Lock()
 
     def __missing__(self, spelling: str) -> int:
@@ -70,9 +70,9 @@ class LabelIds(dict[str, int]):
         check_label(name)
         with self._lock:
             if name not in self:
-                if self._next > MAX_LABELS:
+                if self.count > MAX_LABELS:
                     raise BadRecord(f"the label {name!r} is past the limit of {MAX_LABELS:,}; is it an id?")
-                self.names[self._next] = name
-                self[name] = self._next
-                self._next += 1
+                self.names[self.count] = name
+                self[name] = self.count
+                self.count += 1
             return self.setdefault(spelling, self[name])

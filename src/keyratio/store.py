@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 import numpy as np
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
-from keyratio.columns import Text, as_text, cells
+from keyratio.columns import Text, cells, whole_column
 from keyratio.errors import BadRecord, UsageError
 from keyratio.estimators import DEFAULT_LAM
 from keyratio.labels import Label, Labels
@@ -274,7 +274,7 @@ class Store:
         against: Label = "all",
     ) -> Scores:
         """`ratio` for many keys, from one snapshot."""
-        listed = keys if type(keys) is list else keys.tolist() if isinstance(keys, np.ndarray) else list(cells(keys))
+        listed = keys if type(keys) is list else keys.tolist() if isinstance(keys, np.ndarray) else whole_column(keys)
         ask = Ask(label, against, estimator, theta, lam)
         return self._ask(lambda view, snapshot: view.ratios(snapshot, view.probes(listed), ask))
 
@@ -317,8 +317,7 @@ class Store:
         """Each document's mean ratio over its n-grams. Always finite; 0 for one with none."""
         from keyratio.querying import scoring
 
-        texts = (as_text(document) for document in cells(documents))
-        return scoring.score_texts(self._ask, texts, ask_of(label, query))
+        return scoring.score_texts(self._ask, documents, ask_of(label, query))
 
     def score_file(
         self, paths: Paths, label: Label, *, on_bad: Callable[[], None] | None = None, **options: Any
@@ -334,11 +333,9 @@ class Store:
 
     def explain(self, document: Text, label: Label, **query: Unpack[AskOptions]) -> list[Evidence]:
         """The keys behind a document's score, largest share first."""
-        from keyratio.querying.scoring import Documents
+        from keyratio.querying import scoring
 
-        documents = Documents(self._connection.manifest().settings)
-        documents.add_text(as_text(document))
-        return documents.explain(self._ask, ask_of(label, query))
+        return scoring.explain(self._ask, document, ask_of(label, query))
 
 
 # For the package's other modules.

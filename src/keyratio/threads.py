@@ -23,7 +23,7 @@ def in_order(
     work: Callable[[Item], Result],
     items: Iterable[Item],
     nbytes: Callable[[Result], int] | None = None,
-    only: type = object,
+    only: Any = object,
 ) -> Generator[Result]:
     """`map`, with few items in flight. None, for a pause in the input, waits for them all.
 

@@ -14,7 +14,7 @@ from keyratio import estimators
 from keyratio.errors import InputError, UsageError
 from keyratio.jobs.building import sources_of
 from keyratio.kernel.merging import members
-from keyratio.kernel.rows import Keys
+from keyratio.kernel.rows import Keys, totalled
 from keyratio.labels import Label, label_name
 from keyratio.querying import ranking
 from keyratio.querying.ranking import Filter, Scored
@@ -69,7 +69,7 @@ def labelled_sources(files: Paths, label: Label, background: Paths, options: Rea
     for at, source in enumerate(main):
         if source.pipe:
             raise InputError(f"{source.path}: a pipe cannot be read twice; save it to a file")
-        if source.peek().format in ("text", "counts") or source.reading.label_field == "":
+        if source.peek().name in ("text", "counts") or source.reading.label_field == "":
             main[at] = source._replace(reading=replace(source.reading, labels=(label_name(label),)))
     return main + others
 
@@ -84,7 +84,8 @@ class HeldOut:
     @classmethod
     def read(cls, store: Store, label: Label, sources: Sequence[Source]) -> HeldOut:
         settings, budget = read(store, lambda view, _: (view.manifest.settings, view.budget))
-        shard, [(totals, labelled)] = count_in_memory(settings, budget, distinct_spans(sources, settings), 1)
+        shard, [(remainders, labelled)] = count_in_memory(settings, budget, distinct_spans(sources, settings), 1)
+        keys = totalled(remainders, labelled.without_text()).distinct
         correct = labelled.keys[labelled.labels == shard.labels.get(label_name(label), -1)]
         names = ", ".join(source.path for source in sources[:3])
         if not len(correct):
@@ -92,11 +93,11 @@ class HeldOut:
             raise InputError(
                 f"{names}: no n-gram has the label {label!r} (labels there: {has}); check --label-field and --contexts"
             )
-        if len(correct) == len(totals):
+        if len(correct) == len(keys):
             raise InputError(
                 f"{names}: every n-gram has the label {label!r}, so any ranking is perfect; add a background"
             )
-        return cls(totals.keys, correct)
+        return cls(keys, correct)
 
 
 class Trial:

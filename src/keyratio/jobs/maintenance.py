@@ -68,7 +68,7 @@ def merge(
 
 def _read(path: Path, snapshot: Snapshot, bounds: tuple[int, int]) -> tuple[Rows, Rows]:
     with explained(path):
-        return snapshot.read(TOTALS, *bounds), snapshot.read(LABELLED, *bounds)
+        return snapshot.ledger(*bounds)
 
 
 def _require_mergeable(paths: Sequence[Path], manifests: Sequence[Manifest]) -> None:

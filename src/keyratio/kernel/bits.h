@@ -8,6 +8,12 @@
 #error "keyratio needs a 64-bit little-endian machine"
 #endif
 
+#ifdef __SANITIZE_ADDRESS__
+#define IS_SANITIZED 1
+#else
+#define IS_SANITIZED 0
+#endif
+
 static inline uint64_t load64(const uint8_t *p) { uint64_t v; memcpy(&v, p, 8); return v; }
 static inline uint64_t load32(const uint8_t *p) { uint32_t v; memcpy(&v, p, 4); return v; }
 static inline uint64_t load16(const uint8_t *p) { uint16_t v; memcpy(&v, p, 2); return v; }
@@ -42,8 +48,21 @@ static inline uint64_t space_mask(const uint8_t *p) {
     }
     return mask;
 }
+
+/* Bit i says whether byte i of 16 is one of three. */
+static inline unsigned any_of_mask(const uint8_t *p, char a, char b, char c) {
+    __m128i bytes = _mm_loadu_si128((const __m128i *)p);
+    __m128i two = _mm_or_si128(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(a)), _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b)));
+    return _mm_movemask_epi8(_mm_or_si128(two, _mm_cmpeq_epi8(bytes, _mm_set1_epi8(c))));
+}
 #else
 #define USES_SSE2 0
+static inline unsigned any_of_mask(const uint8_t *p, char a, char b, char c) {
+    unsigned mask = 0;
+    for (int i = 0; i < 16; i++)
+        mask |= (unsigned)((p[i] == (uint8_t)a) | (p[i] == (uint8_t)b) | (p[i] == (uint8_t)c)) << i;
+    return mask;
+}
 static inline uint64_t space_mask(const uint8_t *p) {
     uint64_t mask = 0;
     for (int i = 0; i < 64; i++)
@@ -51,4 +70,14 @@ static inline uint64_t space_mask(const uint8_t *p) {
     return mask;
 }
 #endif
+
+/* The first of three bytes from `p` on, or `end`. */
+static inline const uint8_t *find_any(const uint8_t *p, const uint8_t *end, char a, char b, char c) {
+    for (; p + 16 <= end; p += 16) {
+        unsigned mask = any_of_mask(p, a, b, c);
+        if (mask) return p + __builtin_ctz(mask);
+    }
+    while (p < end && *p != (uint8_t)a && *p != (uint8_t)b && *p != (uint8_t)c) p++;
+    return p;
+}
 #endif

@@ -1,7 +1,7 @@
 # Types, unaligned loads and growable memory, shared by every kernel module.
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from cpython.mem cimport PyMem_RawRealloc as realloc
 from libc.string cimport memcpy
 
@@ -9,16 +9,19 @@ ctypedef uint8_t u8
 ctypedef uint16_t u16
 ctypedef uint32_t u32
 ctypedef uint64_t u64
+ctypedef int32_t i32
 ctypedef int64_t i64
 
 cdef extern from "bits.h" nogil:
     bint USES_SSE2
+    bint IS_SANITIZED
     u64 load64(const u8* p)
     u64 load32(const u8* p)
     u64 load16(const u8* p)
     u64 high_product(u64 a, u64 b)
     u64 folded_product(u64 a, u64 b)
     u64 space_mask(const u8* p)
+    const u8* find_any(const u8* p, const u8* end, char a, char b, char c)
     void trim_heap()
     int trailing_zeros "__builtin_ctzll"(u64 x)
     u64 swap_bytes "__builtin_bswap64"(u64 x)

@@ -6,7 +6,7 @@ from cpython.buffer cimport PyBUF_READ
 from cpython.mem cimport PyMem_RawFree as free
 from libc.string cimport memcpy
 
-from keyratio.kernel.bits cimport Buffer, address, append, u16
+from keyratio.kernel.bits cimport Buffer, address, append, reserve, u16
 from keyratio.kernel.merging cimport Columns, columns_of
 
 from xxhash import xxh3_64_intdigest
@@ -15,6 +15,11 @@ from keyratio.errors import DamagedError
 from keyratio.kernel.rows import Rows
 
 HEADER_BYTES = sizeof(Header)
+
+cpdef enum:  # how much of each row to read
+    WITH_COUNTS
+    WITH_LABELS
+    WITH_TEXT
 
 cdef struct Plan:
     Header header
@@ -178,17 +183,34 @@ def encode(sorted_rows, u64 run, u64 low, u64 high, Py_ssize_t limit):
     return blocks
 
 
-cdef void copy_rows(Block* block, Stretch stretch, Columns* out, Py_ssize_t at, bint labelled) noexcept nogil:
+cdef void copy_rows(Block* block, Stretch stretch, Columns* out, Py_ssize_t at, int detail) noexcept nogil:
     cdef Py_ssize_t first = stretch.first, count = stretch.stop - first, start = text_start(block, first), i
     cdef int width = block.header.count_width
     memcpy(out.keys + at, block.keys + 8 * first, 8 * count)
     for i in range(count):
         out.counts[at + i] = cell(block.counts, width, first + i)
-    if labelled:
+    if detail >= WITH_LABELS:
+        width = block.header.label_width
         for i in range(count):
-            out.labels[at + i] = cell(block.labels, block.header.label_width, first + i)
-            out.offsets[at + i + 1] = out.offsets[at] + text_start(block, first + i + 1) - start
-        memcpy(out.text + out.offsets[at], block.text + start, out.offsets[at + count] - out.offsets[at])
+            out.labels[at + i] = cell(block.labels, width, first + i)
+        width = block.header.end_width if detail == WITH_TEXT else 0
+        start = out.offsets[at] - (start if width else 0)
+        for i in range(count):
+            out.offsets[at + i + 1] = start + cell(block.ends, width, first + i)
+        memcpy(out.text + out.offsets[at], block.text + out.offsets[at] - start, out.offsets[at + count] - out.offsets[at])
+
+
+cdef int find_labels(Block* block, Stretch whole, int own, int other, Buffer* stretches) except -1 nogil:
+    """The rows under two labels, and the totals, which hold the text."""
+    cdef Stretch* out = <Stretch*>reserve(stretches, (whole.stop - whole.first + 1) * sizeof(Stretch))
+    cdef Py_ssize_t i, count = 0
+    cdef int label, width = block.header.label_width
+    for i in range(whole.first, whole.stop):
+        label = cell(block.labels, width, i)
+        out[count] = Stretch(whole.block, i, i + 1)
+        count += (label == 0) | (label == own) | (label == other)
+    stretches.size += count * sizeof(Stretch)
+    return 0
 
 
 cdef int find_wanted(
@@ -209,7 +231,7 @@ cdef int find_wanted(
     return 0
 
 
-cdef object gather(Block* blocks, Buffer* found, bint labelled):
+cdef object gather(Block* blocks, Buffer* found, int detail):
     cdef Stretch* stretches = <Stretch*>found.data
     cdef Py_ssize_t stretch_count = found.size // sizeof(Stretch), count = 0, text_size = 0, i
     cdef Block* block
@@ -217,18 +239,22 @@ cdef object gather(Block* blocks, Buffer* found, bint labelled):
         block = blocks + stretches[i].block
         count += stretches[i].stop - stretches[i].first
         text_size += text_start(block, stretches[i].stop) - text_start(block, stretches[i].first)
-    rows = Rows.allocate(count, text_size, labelled=labelled)
+    rows = Rows.allocate(count, text_size * (detail == WITH_TEXT), labelled=detail >= WITH_LABELS)
     cdef Columns out = columns_of(rows)
     with nogil:
         count = 0
         for i in range(stretch_count):
-            copy_rows(blocks + stretches[i].block, stretches[i], &out, count, labelled)
+            copy_rows(blocks + stretches[i].block, stretches[i], &out, count, detail)
             count += stretches[i].stop - stretches[i].first
     return rows
 
 
-def read_range(fetch, u64 run, bint labelled, u64 low, u64 high):
-    """The rows from `low` to `high`. `fetch(run, key)` returns the block that covers a key."""
+def read_range(fetch, u64 run, int detail, u64 low, u64 high, tuple labels=None):
+    """The rows from `low` to `high`. `fetch(run, key)` returns the block that covers a key.
+
+    Given a pair of `labels`, the rows of other labels are left out.
+    """
+    cdef int own = labels[0] if labels else 0, other = labels[1] if labels else 0
     cdef Buffer blocks = Buffer(NULL, 0, 0), stretches = Buffer(NULL, 0, 0)
     cdef Block block
     cdef Stretch stretch
@@ -241,15 +267,18 @@ def read_range(fetch, u64 run, bint labelled, u64 low, u64 high):
             if block.header.high > high:
                 stretch.stop = first_row_from(&block, high + 1)
             append(&blocks, &block, sizeof(Block))
-            append(&stretches, &stretch, sizeof(Stretch))
+            if labels:
+                find_labels(&block, stretch, own, other, &stretches)
+            else:
+                append(&stretches, &stretch, sizeof(Stretch))
             low = block.header.high + 1
-        return gather(<Block*>blocks.data, &stretches, labelled)
+        return gather(<Block*>blocks.data, &stretches, detail)
     finally:
         free(blocks.data)
         free(stretches.data)
 
 
-def read_keys(fetch, u64 run, bint labelled, sorted_keys):
+def read_keys(fetch, u64 run, int detail, sorted_keys):
     """The rows of some distinct keys. Only the blocks that cover them are fetched."""
     cdef Buffer blocks = Buffer(NULL, 0, 0), stretches = Buffer(NULL, 0, 0)
     cdef const u64* wanted = <u64*>address(sorted_keys)
@@ -265,7 +294,7 @@ def read_keys(fetch, u64 run, bint labelled, sorted_keys):
                 i += 1
         with nogil:
             find_wanted(<Block*>blocks.data, blocks.size // sizeof(Block), wanted, wanted + count, &stretches)
-        return gather(<Block*>blocks.data, &stretches, labelled)
+        return gather(<Block*>blocks.data, &stretches, detail)
     finally:
         free(blocks.data)
         free(stretches.data)

@@ -24,31 +24,18 @@ def merge_totals(left, right, into):
     return count + a.count - i
 
 
-def merge_labelled(left, right, into):
-    cdef Columns a = columns_of(left), b = columns_of(right), out = columns_of(into)
-    cdef Py_ssize_t i = 0, j = 0, count = 0, size
-    cdef const u8* text
-    cdef u64 key
-    cdef bint in_a, in_b, from_a, from_b
+def per_key(source, into, bint greatest):
+    """Each key's sum over its labels, or else its greatest count if that is positive. Zeros are left out."""
+    cdef Columns rows = columns_of(source), out = columns_of(into)
+    cdef Py_ssize_t i, count = 0
+    cdef i64 held = 0, ends
     with nogil:
-        while i < a.count or j < b.count:
-            in_a = j == b.count or (i < a.count and a.keys[i] <= b.keys[j])
-            key = a.keys[i] if in_a else b.keys[j]
-            in_b = j < b.count and b.keys[j] == key
-            text, size = a.text + a.offsets[i], a.offsets[i + 1] - a.offsets[i] if in_a else 0
-            if in_b and size == 0:
-                text, size = b.text + b.offsets[j], b.offsets[j + 1] - b.offsets[j]
-            while in_a or in_b:
-                from_a = in_a and (not in_b or a.labels[i] <= b.labels[j])
-                from_b = in_b and (not in_a or b.labels[j] <= a.labels[i])
-                out.keys[count], out.labels[count] = key, a.labels[i] if from_a else b.labels[j]
-                out.counts[count] = (a.counts[i] if from_a else 0) + (b.counts[j] if from_b else 0)
-                if out.counts[count]:
-                    memcpy(out.text + out.offsets[count], text, size)
-                    out.offsets[count + 1] = out.offsets[count] + size
-                    count, size = count + 1, 0
-                i, j = i + from_a, j + from_b
-                in_a, in_b = i < a.count and a.keys[i] == key, j < b.count and b.keys[j] == key
+        for i in range(rows.count):  # no branch depends on the keys
+            held = max(held, rows.counts[i]) if greatest else held + rows.counts[i]
+            ends = rows.keys[min(i + 1, rows.count - 1)] != rows.keys[i] or i + 1 == rows.count
+            out.keys[count], out.counts[count] = rows.keys[i], held
+            count += ends & (held != 0)
+            held &= ends - 1
     return count
 
 

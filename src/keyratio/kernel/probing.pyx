@@ -1,10 +1,12 @@
+# cython: boundscheck=False, wraparound=False
 """Keys on their way to a look-up: hashed, with their text to compare."""
 
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_RawFree as free
 
-from keyratio.kernel.bits cimport append, prefetch, reserve
+from keyratio.kernel.bits cimport append, i64, prefetch, reserve, u8
+from keyratio.kernel.feeding cimport TOKEN
 from keyratio.kernel.hashing cimport fold
 from keyratio.kernel.tokens cimport Tokens
 
@@ -46,6 +48,29 @@ def of_keys(Tokens tokens, list keys):
         out[i].key = tokens.set_key(keys[i])
         out[i].offset, out[i].size, out[i].order = probes.text.size, max(tokens.text.size - 1, 0), tokens.count
         append(&probes.text, tokens.text.data, out[i].size)
+    probes.count, probes.items.size = count, count * sizeof(Probe)
+    return probes
+
+
+def of_column(Tokens tokens, texts):
+    """The same for a column, whose every record is one string or a list of tokens."""
+    cdef Probes probes = Probes()
+    cdef const u8[::1] data = texts.strings.data
+    cdef const i64[::1] starts = texts.strings.starts, stops = texts.strings.stops, bounds = texts.bounds
+    cdef const u8[::1] kinds = texts.kinds
+    cdef Py_ssize_t count = len(bounds) - 1, i, at
+    cdef Probe* out = <Probe*>reserve(&probes.items, count * sizeof(Probe))
+    reserve(&probes.text, 16 * count)
+    with nogil:
+        for i in range(count):
+            tokens.count = tokens.text.size = 0
+            for at in range(bounds[i], bounds[i + 1]):
+                if kinds[at] < TOKEN:
+                    tokens.set_spelled_key(&data[0] + starts[at], stops[at] - starts[at])
+                else:
+                    tokens.push(&data[0] + starts[at], stops[at] - starts[at])
+            out[i] = Probe(tokens.key_hash(), probes.text.size, max(tokens.text.size - 1, 0), tokens.count)
+            append(&probes.text, tokens.text.data, out[i].size)
     probes.count, probes.items.size = count, count * sizeof(Probe)
     return probes
 

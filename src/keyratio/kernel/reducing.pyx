@@ -5,35 +5,25 @@ wraps, and an insertion sort does the rest.
 """
 
 from cpython.mem cimport PyMem_RawCalloc as calloc, PyMem_RawFree as free
-from libc.string cimport memcpy
 
-from keyratio.kernel.bits cimport Buffer, address, high_product, i64, prefetch, reserve, u8, u16, u32, u64
-from keyratio.kernel.slabs cimport BUCKET_BITS, BUCKET_COUNT, Occurrence, Slab
+from keyratio.kernel.bits cimport SEPARATOR, Buffer, address, high_product, i64, prefetch, reserve, u8, u32, u64
+from keyratio.kernel.slabs cimport (
+    BUCKET_BITS, BUCKET_COUNT, CREDITS, DEBITS, LABELLED, LONG_TEXT, SIZE_BITS, Occurrence, Part, Slab,
+)
+from keyratio.kernel.summing cimport Summer, put
 
 import numpy as np
 
-from keyratio.kernel.rows import Rows
+from keyratio.kernel.rows import Rows, merge
 
 cdef struct Source:
-    const u64* keys
-    const Occurrence* labelled
+    const u8* items
     const u8* text
     const u32* starts
 
 cdef struct Total:
     u64 key
     i64 count
-
-cdef struct Labelled:
-    u64 key
-    i64 count
-    const u8* text
-    u32 size
-    u32 label
-
-ctypedef fused Slot:
-    Total
-    Labelled
 
 
 cdef inline void prefetch_range(const void* start, const void* stop) noexcept nogil:
@@ -42,157 +32,132 @@ cdef inline void prefetch_range(const void* start, const void* stop) noexcept no
         prefetch(<const u8*>start + at)
 
 
-cdef inline Py_ssize_t insert(Slot* table, u64 homes, Source* source, int bucket) noexcept nogil:
-    """Count a source's bucket into the table, and return the last slot touched."""
-    cdef Py_ssize_t i, at, last = 0
-    cdef u64 key
-    cdef const Occurrence* seen
-    for i in range(source.starts[bucket], source.starts[bucket + 1]):
-        if Slot is Total:
-            key = source.keys[i]
-            at = high_product(key << BUCKET_BITS, homes)
-            # A product, so that new and known keys take the same branch.
-            while (table[at].count != 0) * (table[at].key ^ key):
-                at += 1
-        else:
-            seen = source.labelled + i
-            key = seen.key
-            at = high_product(key << BUCKET_BITS, homes)
-            while (table[at].count != 0) * (table[at].key ^ key | table[at].label ^ seen.label):
-                at += 1
-            table[at].text, table[at].size, table[at].label = source.text + seen.offset, seen.size, seen.label
-        table[at].key = key
-        table[at].count += 1
-        last = max(last, at)
-    return last
+cdef class Sources:
+    """One part of each slab that has any of it in a range of buckets."""
+
+    cdef Buffer memory
+    cdef Source* each
+    cdef Py_ssize_t count, occurrences, largest
+    cdef Py_ssize_t[BUCKET_COUNT] sizes
+
+    def __init__(self, list slabs, Part part, int first, int stop):
+        cdef Slab slab
+        cdef const u32* starts
+        cdef int bucket
+        self.each = <Source*>reserve(&self.memory, len(slabs) * sizeof(Source))
+        for slab in slabs:
+            starts = slab.starts[<int>part]
+            if starts and starts[stop] > starts[first]:
+                self.each[self.count] = Source(slab.parts[<int>part], slab.text, starts)
+                self.count += 1
+                self.occurrences += starts[BUCKET_COUNT]
+                for bucket in range(first, stop):
+                    self.sizes[bucket] += starts[bucket + 1] - starts[bucket]
+        for bucket in range(first, stop):
+            self.largest = max(self.largest, self.sizes[bucket])
+
+    def __dealloc__(self):
+        free(self.memory.data)
+
+    cdef inline void prefetch_after(self, Py_ssize_t source, int bucket, Py_ssize_t width) noexcept nogil:
+        cdef Source* ahead = self.each + min(source + 2, self.count - 1)
+        prefetch_range(ahead.items + width * ahead.starts[bucket], ahead.items + width * ahead.starts[bucket + 1])
 
 
-cdef inline bint precedes(Slot* a, Slot* b) noexcept nogil:
-    if Slot is Total:
-        return a.key < b.key
-    else:
-        return a.key < b.key or (a.key == b.key and a.label < b.label)
-
-
-cdef Py_ssize_t reduce_bucket(
-    Slot* table, u64 homes, Source* sources, Py_ssize_t source_count, int bucket, Slot* out
-) noexcept nogil:
+cdef Py_ssize_t reduce_bucket(Total* table, u64 homes, Sources sources, int bucket, Total* out) noexcept nogil:
     """Write the bucket's sorted rows to `out`, and leave the table empty."""
-    cdef Py_ssize_t i, j, last = 0, count = 0
-    cdef Source* ahead
-    cdef Slot moving
-    for i in range(source_count):
-        ahead = sources + min(i + 2, source_count - 1)
-        if Slot is Total:
-            prefetch_range(ahead.keys + ahead.starts[bucket], ahead.keys + ahead.starts[bucket + 1])
-        else:
-            prefetch_range(ahead.labelled + ahead.starts[bucket], ahead.labelled + ahead.starts[bucket + 1])
-        last = max(last, insert(table, homes, sources + i, bucket))
+    cdef Py_ssize_t i, j, at, last = 0, count = 0
+    cdef const u64* keys
+    cdef u64 key
+    cdef Total moving
+    for i in range(sources.count):
+        Sources.prefetch_after(sources, i, bucket, 8)
+        keys = <const u64*>sources.each[i].items
+        for j in range(sources.each[i].starts[bucket], sources.each[i].starts[bucket + 1]):
+            key = keys[j]
+            at = high_product(key << BUCKET_BITS, homes)
+            while (table[at].count != 0) * (table[at].key ^ key):  # a product, so new and known keys branch alike
+                at += 1
+            table[at].key = key
+            table[at].count += 1
+            last = max(last, at)
     for i in range(last + 1):
         out[count] = table[i]
         count += table[i].count != 0
         table[i].count = 0
     for i in range(1, count):
-        if precedes(out + i, out + i - 1):
+        if out[i].key < out[i - 1].key:
             moving, j = out[i], i
-            while j > 0 and precedes(&moving, out + j - 1):
+            while j > 0 and moving.key < out[j - 1].key:
                 out[j] = out[j - 1]
                 j -= 1
             out[j] = moving
     return count
 
 
-cdef Py_ssize_t reduce_buckets(
-    Slot* _kind, list slabs, int first, int stop, Buffer* out
-) except -1:
-    cdef Buffer memory = Buffer(NULL, 0, 0)
-    cdef Source* sources = <Source*>reserve(&memory, len(slabs) * sizeof(Source))
-    cdef Py_ssize_t[BUCKET_COUNT] sizes
-    cdef Py_ssize_t source_count = 0, occurrences = 0, largest = 0, distinct = 0, most_homes, homes, i
+cdef object total_rows(Sources sources, int first, int stop):
+    # A bucket far above the mean holds a frequent key, not more keys. Room for the worst case is reserved all the
+    # same, and costs nothing while it stays untouched.
+    cdef Py_ssize_t most_homes = 2 * sources.occurrences // BUCKET_COUNT + 16, room = 0, count = 0, distinct = 0, homes, i
     cdef int bucket
-    cdef Slab slab
-    cdef Slot* table = NULL
-    cdef const u32* starts
-    for slab in slabs:
-        starts = &slab.key_starts[0] if Slot is Total else &slab.labelled_starts[0]
-        if starts[stop] > starts[first]:
-            sources[source_count] = Source(slab.keys, slab.labelled, slab.text, starts)
-            source_count += 1
-        occurrences += starts[BUCKET_COUNT]
-    try:
-        with nogil:
-            for bucket in range(first, stop):
-                sizes[bucket] = 0
-                for i in range(source_count):
-                    sizes[bucket] += sources[i].starts[bucket + 1] - sources[i].starts[bucket]
-                largest = max(largest, sizes[bucket])
-            # A bucket far above the mean holds a frequent key, not more keys. Room for the worst case is
-            # reserved all the same, and costs nothing while it stays untouched.
-            most_homes = 2 * occurrences // BUCKET_COUNT + 16
-            table = <Slot*>calloc(most_homes + largest + 1, sizeof(Slot))
-            if table == NULL:
-                with gil:
-                    raise MemoryError
-            for bucket in range(first, stop):
-                if sizes[bucket]:
-                    # Every bucket holds about as many distinct keys as the one before.
-                    homes = min(2 * sizes[bucket], most_homes, 4 * distinct + 4096 if distinct else most_homes)
-                    reserve(out, (sizes[bucket] + 1) * sizeof(Slot))
-                    distinct = reduce_bucket(table, homes, sources, source_count, bucket, <Slot*>(out.data + out.size))
-                    out.size += distinct * sizeof(Slot)
-    finally:
-        free(table)
-        free(memory.data)
-    return out.size // sizeof(Slot)
-
-
-cdef object total_rows(const Total* slots, Py_ssize_t count):
-    rows = Rows(np.empty(count, np.uint64), np.empty(count, np.int64))
+    for bucket in range(first, stop):
+        room += sources.sizes[bucket]
+    rows = Rows.allocate(room, labelled=False)
     cdef u64* keys = <u64*>address(rows.keys)
     cdef i64* counts = <i64*>address(rows.counts)
-    cdef Py_ssize_t i
+    cdef Total* table = <Total*>calloc(most_homes + 2 * sources.largest + 2, sizeof(Total))
+    cdef Total* out = table + most_homes + sources.largest + 1
+    if table == NULL:
+        raise MemoryError
     with nogil:
-        for i in range(count):
-            keys[i], counts[i] = slots[i].key, slots[i].count
-    return rows
+        for bucket in range(first, stop):
+            if sources.sizes[bucket]:
+                # Every bucket holds about as many distinct keys as the one before.
+                homes = min(2 * sources.sizes[bucket], most_homes, 4 * distinct + 4096 if distinct else most_homes)
+                distinct = reduce_bucket(table, homes, sources, bucket, out)
+                for i in range(distinct):
+                    keys[count + i], counts[count + i] = out[i].key, out[i].count
+                count += distinct
+    free(table)
+    return rows.head(count)
 
 
-cdef object labelled_rows(Labelled* slots, Py_ssize_t count):
-    cdef Py_ssize_t i, text_size = 0
+cdef inline u32 text_size(const u8* text, u32 shape) noexcept nogil:
+    cdef u32 size = shape & LONG_TEXT, tokens_left = shape >> SIZE_BITS
+    if size == LONG_TEXT:
+        size = 0
+        while text[size] != SEPARATOR or tokens_left:
+            tokens_left -= text[size] == SEPARATOR
+            size += 1
+    return size
+
+
+cdef object labelled_rows(Sources sources, int first, int stop):
+    cdef Summer summer = Summer()
+    cdef const Occurrence* seen
+    cdef const u8* text
+    cdef Py_ssize_t i, j
+    cdef int bucket
     with nogil:
-        for i in range(count):
-            if i and slots[i].key == slots[i - 1].key:
-                slots[i].size = 0
-            text_size += slots[i].size
-    rows = Rows.allocate(count, text_size)
-    cdef u64* keys = <u64*>address(rows.keys)
-    cdef i64* counts = <i64*>address(rows.counts)
-    cdef u16* labels = <u16*>address(rows.labels)
-    cdef i64* offsets = <i64*>address(rows.offsets)
-    cdef u8* text = <u8*>address(rows.text)
-    with nogil:
-        for i in range(count):
-            prefetch(slots[min(i + 16, count - 1)].text)
-            keys[i], counts[i], labels[i] = slots[i].key, slots[i].count, slots[i].label
-            offsets[i + 1] = offsets[i] + slots[i].size
-            if slots[i].size <= 32 and offsets[i] + 32 <= text_size:
-                memcpy(text + offsets[i], slots[i].text, 32)  # a slab ends in 32 spare bytes
-            else:
-                memcpy(text + offsets[i], slots[i].text, slots[i].size)
-    return rows
+        for bucket in range(first, stop):
+            if not sources.sizes[bucket]:
+                continue
+            summer.begin(sources.sizes[bucket], min(sources.sizes[bucket], sources.occurrences // BUCKET_COUNT + 8))
+            for i in range(sources.count):
+                Sources.prefetch_after(sources, i, bucket, sizeof(Occurrence))
+                for j in range(sources.each[i].starts[bucket], sources.each[i].starts[bucket + 1]):
+                    seen = <const Occurrence*>sources.each[i].items + j
+                    text = sources.each[i].text + seen.offset
+                    put(&summer.table, seen.key, seen.label, 1, text, text_size(text, seen.shape))
+            summer.end(<u64>bucket << 64 - BUCKET_BITS, (<u64>bucket + 1 << 64 - BUCKET_BITS) - 1)
+    return summer.rows()
 
 
 def reduce(list slabs, int first, int stop):
-    """The total rows and the labelled rows of a range of buckets."""
-    cdef Buffer out = Buffer(NULL, 0, 0)
-    cdef Py_ssize_t count
+    """The remainders and the labelled rows of a range of buckets."""
     if not 0 <= first < stop <= BUCKET_COUNT:
         raise IndexError("bucket range")
-    try:
-        count = reduce_buckets(<Total*>NULL, slabs, first, stop, &out)
-        totals = total_rows(<Total*>out.data, count)
-        out.size = 0
-        count = reduce_buckets(<Labelled*>NULL, slabs, first, stop, &out)
-        return totals, labelled_rows(<Labelled*>out.data, count)
-    finally:
-        free(out.data)
+    credits = total_rows(Sources(slabs, CREDITS, first, stop), first, stop)
+    debits = total_rows(Sources(slabs, DEBITS, first, stop), first, stop)
+    labelled = labelled_rows(Sources(slabs, LABELLED, first, stop), first, stop)
+    return merge([credits, debits.negated()], labelled=False), labelled

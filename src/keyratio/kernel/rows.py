@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from keyratio.kernel import merging
+from keyratio.kernel import merging, summing
 
 Keys = NDArray[np.uint64]
 Integers = NDArray[np.int64]
@@ -25,7 +25,7 @@ SEPARATOR = b"\xff"
 class Rows:
     """Counts sorted by key, then label. A key's text stands on its first row.
 
-    Total rows have keys and counts alone. A count is negative where it takes back an earlier one.
+    Unlabelled rows have keys and counts alone. A count is negative where it takes back an earlier one.
     """
 
     keys: Keys
@@ -77,6 +77,11 @@ class Rows:
     def by_key(self, combine: np.ufunc, values: NDArray[Any]) -> Integers:
         """Combine a column over the rows of each key."""
         return combine.reduceat(values, self.firsts) if len(self) else np.empty(0, np.int64)
+
+    def per_key(self, *, greatest: bool = False) -> Rows:
+        """Each key's sum, or its greatest count, with no labels."""
+        out = Rows.allocate(len(self), labelled=False)
+        return out.head(merging.per_key(self, out, greatest))
 
     def under(self, label: int) -> Integers:
         """Each key's count under one label."""
@@ -161,16 +166,20 @@ def distinct(sorted_keys: Keys) -> Keys:
 
 
 def merge(parts: Sequence[Rows], *, labelled: bool = True) -> Rows:
-    """Sum rows, dropping those that cancel. Neighbours merge first, so a key never loses its text."""
+    """Sum rows, dropping those that cancel."""
     parts = [part for part in parts if len(part)]
     if len(parts) < 2:
         return parts[0] if parts else Rows.allocate(0, labelled=labelled)
-    a, b = (
-        merge(parts[: len(parts) // 2], labelled=labelled),
-        merge(parts[len(parts) // 2 :], labelled=labelled),
-    )
-    out = Rows.allocate(len(a) + len(b), len(a.text) + len(b.text), labelled=labelled)
-    return out.head((merging.merge_labelled if labelled else merging.merge_totals)(a, b, out))
+    if labelled:
+        return summing.sum_labelled(parts)
+    a, b = merge(parts[: len(parts) // 2], labelled=False), merge(parts[len(parts) // 2 :], labelled=False)
+    out = Rows.allocate(len(a) + len(b), labelled=False)
+    return out.head(merging.merge_totals(a, b, out))
+
+
+def totalled(remainders: Rows, labelled: Rows) -> Rows:
+    """Rows as the table has them, with each key's total in front: its remainder, and its counts under labels."""
+    return merge([merge([remainders, labelled.per_key()], labelled=False).as_label(TOTAL), labelled])
 
 
 def hash_ranges(count: int) -> list[tuple[int, int]]:

@@ -3,21 +3,27 @@ from keyratio.kernel.bits cimport u8, u16, u32, u64
 cdef enum:
     BUCKET_BITS = 10
     BUCKET_COUNT = 1 << BUCKET_BITS
+    SIZE_BITS = 13
+    LONG_TEXT = (1 << SIZE_BITS) - 1
 
-cdef packed struct Occurrence:
+cdef struct Occurrence:
     u64 key
     u32 offset
-    u32 size
     u16 label
+    u16 shape  # its text's size, or LONG_TEXT; and above that, its order less one
+
+cdef enum Part:
+    CREDITS  # keys whose occurrences no label stands for
+    DEBITS  # keys of labelled occurrences that are counted elsewhere too
+    LABELLED
 
 
 cdef class Slab:
     cdef object memory
-    cdef u64* keys
-    cdef Occurrence* labelled
+    cdef u8* parts[3]
+    cdef u32* starts[3]  # of each bucket; NULL for an empty part
     cdef u8* text
-    cdef u32[BUCKET_COUNT + 1] key_starts
-    cdef u32[BUCKET_COUNT + 1] labelled_starts
     cdef readonly Py_ssize_t nbytes
     cdef readonly Py_ssize_t reduced_bytes
+    cdef readonly object labels
     cdef readonly object totals

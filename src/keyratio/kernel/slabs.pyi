@@ -18,6 +18,7 @@ class KeyFilter:
 class Slab:
     nbytes: int
     reduced_bytes: int
+    labels: NDArray[np.uint16]
     totals: NDArray[np.int64]
 
 class SlabMaker:

@@ -1,11 +1,11 @@
 """Form the n-grams of a token buffer, and group their keys by the top bits of the hash."""
 
 from cpython.mem cimport PyMem_RawFree as free
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
-from keyratio.kernel.bits cimport Buffer, address, high_product, i64, reserve, trim_heap
+from keyratio.kernel.bits cimport Buffer, address, append, high_product, i64, reserve, trim_heap
 from keyratio.kernel.hashing cimport fold
-from keyratio.kernel.tokens cimport LEFT, RIGHT, Span, Tokens
+from keyratio.kernel.tokens cimport COVERING, LEFT, RIGHT, Span, Tokens
 
 import numpy as np
 
@@ -14,6 +14,8 @@ BUCKETS = BUCKET_COUNT
 cdef enum:
     SUFFIX = 1
     PREFIX = 2
+    ROW_BYTES = 9 * 8
+    STARTS_BYTES = 4 * BUCKET_COUNT + 16
 
 NEEDS_SUFFIX, NEEDS_PREFIX = SUFFIX, PREFIX
 
@@ -58,7 +60,7 @@ cdef inline bint passes(const u64* words, u64 size, u64 key) noexcept nogil:
 cdef class Slab:
     """Occurrences that wait in the tally.
 
-    `totals[label, order]` counts them, label 0 being the total; column 0 says that the label was met.
+    `totals` counts them by order, in a row for each of `labels`, which starts with 0 for the total.
     `reduced_bytes` bounds their size as rows; labelled ones count thrice, since promotion copies them.
     """
 
@@ -78,7 +80,8 @@ cdef class SlabMaker:
     cdef u64 size
     cdef const u8* needs
     cdef Py_ssize_t need_count
-    cdef Buffer folded, keys, labelled
+    cdef Buffer folded, uncovered, met, totals, rows
+    cdef Buffer[3] parts_made
     cdef Py_ssize_t text_bytes
 
     def __init__(self, int low, int high, KeyFilter only=None, parts=None):
@@ -91,24 +94,42 @@ cdef class SlabMaker:
 
     def __dealloc__(self):
         free(self.folded.data)
-        free(self.keys.data)
-        free(self.labelled.data)
+        free(self.uncovered.data)
+        free(self.met.data)
+        free(self.totals.data)
+        free(self.rows.data)
+        for part in range(3):
+            free(self.parts_made[part].data)
 
-    cdef int take_keys(self, Tokens tokens, const u64* keys, int order, i64* totals) except -1 nogil:
-        cdef u64* out = <u64*>reserve(&self.keys, 8 * tokens.count)
-        cdef const u8* depths = tokens.depths
+    cdef i64* totals_of(self, u16 label) except NULL nogil:
+        """The label's row, which is made when the label is first met. `rows` gives its place, from 1."""
+        cdef Py_ssize_t more = 4 * (label + 1) - self.rows.size
+        if more > 0:
+            memset(reserve(&self.rows, more), 0, more)
+            self.rows.size += more
+        cdef u32* row = <u32*>self.rows.data + label
+        if not row[0]:
+            append(&self.met, &label, 2)
+            memset(reserve(&self.totals, ROW_BYTES), 0, ROW_BYTES)
+            self.totals.size += ROW_BYTES
+            row[0] = self.met.size // 2
+        return <i64*>(self.totals.data + (row[0] - 1) * ROW_BYTES)
+
+    cdef int take_keys(self, Tokens tokens, const u64* keys, int order) except -1 nogil:
+        cdef u64* out = <u64*>reserve(&self.parts_made[<int>CREDITS], 8 * tokens.count)
+        cdef const u8* depths = self.uncovered.data
         cdef const u64* words = self.words
         cdef u64 size = self.size
         cdef Py_ssize_t i, count = 0, kept = 0
         for i in range(tokens.count):
             out[count] = keys[i]
             count += depths[i] >= order
-        totals[order] = count
+        self.totals_of(0)[order] += count
         if words:
             for i in range(count):
                 out[kept] = out[i]
                 kept += passes(words, size, out[i])
-        self.keys.size += 8 * (kept if words else count)
+        self.parts_made[<int>CREDITS].size += 8 * (kept if words else count)
         return 0
 
     cdef inline bint wanted(self, const u64* keys, const u64* shorter, Py_ssize_t i, int label) noexcept nogil:
@@ -120,78 +141,96 @@ cdef class SlabMaker:
             and (not needs & PREFIX or passes(self.words, self.size, fold(shorter[i - 1], label)))
         )
 
-    cdef int take_span(
-        self, Tokens tokens, Span span, const u64* keys, const u64* shorter, int order, i64* totals
-    ) except -1 nogil:
-        cdef Py_ssize_t first = span.first, stop = span.stop, i, count = 0, kept = 0, text_bytes = 0
-        if span.reach == LEFT:
-            first, stop = first - (tokens.depths[first] > order), first
-        elif span.reach == RIGHT:
-            first = stop + order - 1
-            stop = first + (first < tokens.count and tokens.depths[first] > order)
-        cdef Occurrence* out = <Occurrence*>reserve(&self.labelled, (stop - first) * sizeof(Occurrence))
+    cdef int take_span(self, Tokens tokens, Span span, const u64* keys, const u64* shorter, int order) except -1 nogil:
+        cdef Py_ssize_t first = span.first, stop = span.stop, i, count = 0, kept = 0, text_bytes = 0, size
+        cdef const u8* depths = tokens.depths
+        cdef const u32* starts = tokens.starts
+        cdef bint is_filtered = self.words != NULL, has_text = self.needs == NULL
+        if span.reach >= LEFT:  # it counts with the last token that it takes to know that it is there
+            i = first + (order - 1 if span.reach == RIGHT else 0)
+            first = i - (span.reach == LEFT)
+            stop = first + (tokens.carried <= i < tokens.count and depths[i] > order)
+        cdef Buffer* labelled = &self.parts_made[<int>LABELLED]
+        cdef Occurrence* out = <Occurrence*>reserve(labelled, (stop - first) * sizeof(Occurrence))
         for i in range(first, stop):
-            if tokens.depths[i] < order:
+            if depths[i] < order:
                 continue
             count += 1
-            if self.words and not self.wanted(keys, shorter, i, span.label):
+            if is_filtered and not self.wanted(keys, shorter, i, span.label):
                 continue
-            out[kept].key, out[kept].label = keys[i], span.label
-            out[kept].offset = 0 if self.needs else tokens.starts[i + 1 - order]
-            out[kept].size = 0 if self.needs else tokens.starts[i + 1] - 1 - out[kept].offset
-            text_bytes += out[kept].size
+            size = (starts[i + 1] - 1 - starts[i + 1 - order]) * has_text
+            out[kept] = Occurrence(
+                keys[i], starts[i + 1 - order] * has_text, span.label, order - 1 << SIZE_BITS | min(size, LONG_TEXT)
+            )
+            text_bytes += size
             kept += 1
-        totals[9 * span.label] = 1
-        totals[9 * span.label + order] += count
-        self.labelled.size += kept * sizeof(Occurrence)
+        for i in range(kept if has_text and span.reach != COVERING else 0):
+            append(&self.parts_made[<int>DEBITS], &out[i].key, 8)
+        self.totals_of(span.label)[order] += count
+        (<i64*>self.totals.data)[order] += count * (has_text and span.reach == COVERING)
+        labelled.size += kept * sizeof(Occurrence)
         self.text_bytes += text_bytes
         return 0
 
-    cdef int form(self, Tokens tokens, i64* totals) except -1 nogil:
-        cdef Py_ssize_t count = tokens.count, i
+    cdef int form(self, Tokens tokens) except -1 nogil:
+        cdef Py_ssize_t count = tokens.count, span_count = tokens.spans.size // sizeof(Span), covered = 0, i
         cdef u64* spare = <u64*>reserve(&self.folded, 16 * count)
         cdef const u64* hashes = tokens.hashes
         cdef u64* keys = tokens.hashes  # keys[i] belongs to the n-gram that ends at token i
         cdef u64* shorter = keys
         cdef Span* spans = <Span*>tokens.spans.data
         cdef int order
-        self.keys.size = self.labelled.size = self.text_bytes = 0
+        for i in range(self.met.size // 2):
+            (<u32*>self.rows.data)[(<u16*>self.met.data)[i]] = 0
+        for i in range(3):
+            self.parts_made[i].size = 0
+        self.met.size = self.totals.size = self.text_bytes = 0
+        self.totals_of(0)
+        memcpy(reserve(&self.uncovered, count), tokens.depths, count)
+        memset(self.uncovered.data, 0, tokens.carried)
+        for i in range(span_count):
+            if spans[i].reach == COVERING:
+                memset(self.uncovered.data + spans[i].first, 0, spans[i].stop - spans[i].first)
+                covered += spans[i].stop - spans[i].first
         for order in range(1, self.high + 1):
             if order > 1:
                 shorter, keys = keys, spare + order % 2 * count
                 for i in range(order - 1, count):
                     keys[i] = fold(shorter[i - 1], hashes[i])
             if order >= self.low:
-                if not self.needs:
-                    self.take_keys(tokens, keys, order, totals)
-                for i in range(tokens.spans.size // <Py_ssize_t>sizeof(Span)):
-                    self.take_span(tokens, spans[i], keys, shorter, order, totals)
+                if not self.needs and covered < count:
+                    self.take_keys(tokens, keys, order)
+                for i in range(span_count):
+                    self.take_span(tokens, spans[i], keys, shorter, order)
         return 0
 
     def make(self, Tokens tokens, allocate):
         """Move the buffer's n-grams into memory from `allocate(nbytes)`."""
         cdef Slab slab = Slab()
-        cdef Py_ssize_t i
-        cdef int last_label = 0
-        for i in range(tokens.spans.size // <Py_ssize_t>sizeof(Span)):
-            last_label = max(last_label, (<Span*>tokens.spans.data)[i].label)
-        slab.totals = np.zeros((last_label + 1, 9), np.int64)
-        cdef i64* totals = <i64*>address(slab.totals)
+        cdef Buffer* made = self.parts_made
+        cdef Py_ssize_t size = 0, part
         with nogil:
-            self.form(tokens, totals)
+            self.form(tokens)
+        slab.labels = np.frombuffer(self.met.data[:self.met.size], np.uint16)
+        slab.totals = np.frombuffer(self.totals.data[:self.totals.size], np.int64).reshape(-1, 9)
         cdef Py_ssize_t text_size = tokens.text.size if self.text_bytes else 0
-        cdef Py_ssize_t labelled_count = self.labelled.size // sizeof(Occurrence)
-        slab.memory = allocate(self.keys.size + self.labelled.size + text_size + 32)
-        slab.nbytes = len(slab.memory) + sizeof(slab.key_starts) * 2 + slab.totals.nbytes
-        slab.reduced_bytes = 2 * self.keys.size + 3 * (26 * labelled_count + self.text_bytes)
-        slab.keys = <u64*>address(slab.memory)
-        slab.labelled = <Occurrence*>(<u8*>slab.keys + self.keys.size)
-        slab.text = <u8*>slab.labelled + self.labelled.size
+        for part in range(3):
+            size += made[part].size + STARTS_BYTES * (made[part].size > 0)
+        slab.memory = allocate(size + text_size + 32)
+        slab.nbytes = len(slab.memory) + self.totals.size + 1024
+        slab.reduced_bytes = 2 * size + 3 * made[<int>LABELLED].size + 3 * self.text_bytes
+        slab.text = <u8*>address(slab.memory)
         with nogil:
-            partition(<u64*>self.keys.data, self.keys.size // 8, slab.keys, slab.key_starts)
-            partition(<Occurrence*>self.labelled.data, labelled_count, slab.labelled, slab.labelled_starts)
+            for part in range(3):
+                if made[part].size:
+                    slab.starts[part], slab.parts[part] = <u32*>slab.text, slab.text + STARTS_BYTES
+                    slab.text = slab.parts[part] + made[part].size
+                    if part == LABELLED:
+                        partition(<Occurrence*>made[part].data, made[part].size, slab.parts[part], slab.starts[part])
+                    else:
+                        partition(<u64*>made[part].data, made[part].size, slab.parts[part], slab.starts[part])
             memcpy(slab.text, tokens.text.data, text_size)
-        tokens.clear()
+        tokens.carry()
         return slab
 
 
@@ -207,11 +246,14 @@ cdef inline u64 bucket_of(Entry* entry) noexcept nogil:
         return entry.key >> (64 - BUCKET_BITS)
 
 
-cdef void partition(Entry* entries, Py_ssize_t count, Entry* out, u32* starts) noexcept nogil:
-    """One counting sort. `starts` comes zeroed."""
+cdef void partition(Entry* entries, Py_ssize_t nbytes, u8* into, u32* starts) noexcept nogil:
+    """One counting sort."""
+    cdef Entry* out = <Entry*>into
+    cdef Py_ssize_t count = nbytes // sizeof(Entry)
     cdef u32[BUCKET_COUNT] places
     cdef Py_ssize_t i
     cdef u64 bucket
+    memset(starts, 0, STARTS_BYTES)
     for i in range(count):
         starts[bucket_of(entries + i) + 1] += 1
     for i in range(BUCKET_COUNT):

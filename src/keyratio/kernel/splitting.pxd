@@ -6,3 +6,4 @@ cdef enum Tokenizer:
     CHARS
 
 cdef Py_ssize_t split(Tokenizer tokenizer, u8* text, Py_ssize_t size, u32* edges) noexcept nogil
+cdef Py_ssize_t boundary(Tokenizer tokenizer, const u8* text, Py_ssize_t size) noexcept nogil

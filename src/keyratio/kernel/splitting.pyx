@@ -138,17 +138,20 @@ cdef Py_ssize_t split(Tokenizer tokenizer, u8* text, Py_ssize_t size, u32* edges
 
 
 def last_boundary(bytes raw, str tokenizer):
+    return boundary(<Tokenizer><int>TOKENIZERS.index(tokenizer), raw, len(raw))
+
+
+cdef Py_ssize_t boundary(Tokenizer tokenizer, const u8* text, Py_ssize_t size) noexcept nogil:
     """The last place where a line, not yet validated, can be cut without changing its tokens; or 0."""
-    cdef const u8* text = raw
-    cdef Py_ssize_t at = len(raw)
+    cdef Py_ssize_t at = size
     cdef int kind, after = DIGIT
-    cdef bint by_space = tokenizer == "whitespace", by_chars = tokenizer == "chars"
+    cdef bint by_space = tokenizer == WHITESPACE, by_chars = tokenizer == CHARS
     cdef u32 code
     while at > 0 and not is_space(text[at - 1]):
         at -= 1
     if at > 0:
         return at
-    for at in range(len(raw) - 4, 3, -1):
+    for at in range(size - 4, 3, -1):
         if text[at] >> 6 == 2:
             continue
         decode(text + at, &code)
@@ -162,22 +165,3 @@ def last_boundary(bytes raw, str tokenizer):
             return at
         after = kind
     return 0
-
-
-def count_lines(bytes raw):
-    """The number of line ends: LF, CRLF or CR."""
-    cdef const u8* text = raw
-    cdef Py_ssize_t size = len(raw), count = 0, at = 0, i
-    cdef u8 few
-    while at + 128 <= size:  # a fixed length lets the compiler vectorise
-        few = 0
-        for i in range(128):
-            few += ends_line(text + at + i)
-        count, at = count + few, at + 128
-    for i in range(at, size):
-        count += ends_line(text + i)
-    return count
-
-
-cdef inline u8 ends_line(const u8* p) noexcept:
-    return (p[0] == 10) | ((p[0] == 13) & (p[1] != 10))

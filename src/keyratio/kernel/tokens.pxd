@@ -2,9 +2,10 @@ from keyratio.kernel.bits cimport Buffer, u8, u16, u32, u64
 from keyratio.kernel.splitting cimport Tokenizer
 
 cdef enum Reach:
-    WITHIN  # every n-gram of the span
-    LEFT  # the n-grams just before it
-    RIGHT  # the n-grams just after it
+    COVERING  # every n-gram that ends in the span, whose total it stands for too
+    WITHIN  # the same n-grams, under a further label
+    LEFT  # the n-grams just before the span's first token
+    RIGHT  # the n-grams that start at it
 
 cdef struct Span:
     u32 first
@@ -16,14 +17,18 @@ cdef struct Mark:
     Py_ssize_t count
     Py_ssize_t text_size
     Py_ssize_t spans_size
+    Py_ssize_t repeats
 
 
 cdef class Tokens:
     cdef Tokenizer tokenizer
     cdef bint lowercase
     cdef bint keep_text
-    cdef object label_ids
+    cdef readonly object label_ids
     cdef readonly Py_ssize_t count
+    cdef Py_ssize_t carried  # tokens at the start that were counted before, and only begin n-grams now
+    cdef Py_ssize_t repeats  # of tokens, for each label past their first
+    cdef int depth  # of the last token, or 0 if its sentence has ended
     cdef Py_ssize_t capacity
     cdef u64* hashes
     cdef u32* starts  # count + 1 offsets into text, where each token is followed by SEPARATOR
@@ -34,12 +39,17 @@ cdef class Tokens:
     cdef Buffer edges
 
     cdef int make_room(self, Py_ssize_t more) except -1 nogil
-    cdef int push(self, const u8* raw, Py_ssize_t size, int depth) except -1 nogil
+    cdef int push(self, const u8* raw, Py_ssize_t size) except -1 nogil
     cdef int push_all(self, object tokens) except -1
-    cdef int push_text(self, object text, Tokenizer by, int depth, bint keep) except -1
-    cdef int scan(self, const u8* raw, Py_ssize_t size, Tokenizer by, int depth, bint keep) except -1 nogil
-    cdef int push_span(self, Py_ssize_t first, Py_ssize_t stop, int label, Reach reach) except -1 nogil
+    cdef int push_text(self, object text, Tokenizer by, bint keep) except -1
+    cdef int scan(self, const u8* raw, Py_ssize_t size, Tokenizer by, bint keep) except -1 nogil
+    cdef int label_from(self, Py_ssize_t first, int label, bint is_first) except -1 nogil
+    cdef int label_context(self, int label, Reach side) except -1 nogil
+    cdef Py_ssize_t weight(self) noexcept nogil
+    cdef void carry(self) noexcept nogil
     cdef Mark mark(self) noexcept nogil
     cdef void rewind(self, Mark mark) noexcept nogil
-    cdef bint set_plain_key(self, object key) except -1
+    cdef bint set_plain_key(self, const u8* raw, Py_ssize_t size) except -1 nogil
+    cdef int set_spelled_key(self, const u8* raw, Py_ssize_t size) except -1 nogil
+    cdef u64 key_hash(self) noexcept nogil
     cdef u64 set_key(self, object key) except? 0

@@ -2,7 +2,7 @@
 
 from cpython.unicode cimport PyUnicode_AsUTF8String, PyUnicode_Check
 from cpython.mem cimport PyMem_RawFree as free, PyMem_RawRealloc as realloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove
 
 from keyratio.kernel.bits cimport SEPARATOR, append, load32, reserve, space_mask, trailing_zeros
 from keyratio.kernel.hashing cimport fold, hash_1_to_8, hash_token
@@ -19,6 +19,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     TOKEN_LIMIT = 1 << 20
+    LONGEST_KEY = 8
     WORTH_RELEASING = 1 << 14  # bytes of text for which it pays to release the GIL
 
 MAX_TOKEN = TOKEN_LIMIT
@@ -95,18 +96,52 @@ cdef class Tokens:
 
     cdef Mark mark(self) noexcept nogil:
         cdef Mark mark
-        mark.count, mark.text_size, mark.spans_size = self.count, self.text.size, self.spans.size
+        mark.count, mark.text_size, mark.spans_size, mark.repeats = (
+            self.count, self.text.size, self.spans.size, self.repeats
+        )
         return mark
 
     cdef void rewind(self, Mark mark) noexcept nogil:
         self.count, self.text.size, self.spans.size = mark.count, mark.text_size, mark.spans_size
+        self.repeats = mark.repeats
 
-    cdef int push_span(self, Py_ssize_t first, Py_ssize_t stop, int label, Reach reach) except -1 nogil:
-        cdef Span span
-        span.first, span.stop, span.label, span.reach = first, stop, label, reach
+    cdef int label_from(self, Py_ssize_t first, int label, bint is_first) except -1 nogil:
+        """Put the tokens from `first` on under a label."""
+        cdef Span span = Span(first, self.count, label, COVERING if is_first else WITHIN)
+        self.repeats += 0 if is_first else self.count - first + 1
         return append(&self.spans, &span, sizeof(span))
 
-    cdef int push(self, const u8* raw, Py_ssize_t size, int depth) except -1 nogil:
+    cdef int label_context(self, int label, Reach side) except -1 nogil:
+        """Put what lies on one side of this place under a label. Nested mentions may share an edge."""
+        cdef Span span = Span(self.count, self.count, label, side)
+        cdef Span* before = <Span*>(self.spans.data + self.spans.size)
+        while <u8*>before > self.spans.data and before[-1].first == span.first:
+            before -= 1
+            if before.label == label and before.reach == side:
+                return 0
+        return append(&self.spans, &span, sizeof(span))
+
+    cdef Py_ssize_t weight(self) noexcept nogil:
+        """About how many occurrences of each order the buffer stands for."""
+        return self.count + self.repeats + (self.text.size + self.spans.size) // 16
+
+    cdef void carry(self) noexcept nogil:
+        """Empty the buffer, but for what the rest of its last sentence needs."""
+        cdef Py_ssize_t kept = min(self.depth, self.count, LONGEST_KEY), gone = self.count - kept, i, spans = 0
+        cdef u32 text_gone = self.starts[gone]
+        cdef Span* span = <Span*>self.spans.data
+        memmove(self.text.data, self.text.data + text_gone, self.text.size - text_gone)
+        for i in range(kept):
+            self.hashes[i], self.depths[i] = self.hashes[gone + i], self.depths[gone + i]
+            self.starts[i + 1] = self.starts[gone + i + 1] - text_gone
+        for i in range(self.spans.size // <Py_ssize_t>sizeof(Span)):
+            if span[i].reach >= LEFT and span[i].first > gone:
+                span[spans] = Span(span[i].first - gone, 0, span[i].label, span[i].reach)
+                spans += 1
+        self.count = self.carried = kept
+        self.text.size, self.spans.size, self.repeats = self.text.size - text_gone, spans * sizeof(Span), 0
+
+    cdef int push(self, const u8* raw, Py_ssize_t size) except -1 nogil:
         """Append one token, normalised but never split."""
         if size > TOKEN_LIMIT:
             refuse_long_token()
@@ -120,28 +155,26 @@ cdef class Tokens:
         if self.count == self.capacity:
             Tokens.make_room(self, 1)
         self.hashes[self.count] = hash_token(raw, size)
-        self.depths[self.count] = min(depth, 255)
+        self.depths[self.count] = self.depth = min(self.depth + 1, 255)
         self.text.data[start + size] = SEPARATOR
         self.count += 1
         self.starts[self.count] = self.text.size = start + size + 1
         return 0
 
     cdef int push_all(self, object tokens) except -1:
-        cdef int depth = 0
         cdef bytes raw
         for token in tokens:
-            depth += 1
             if not PyUnicode_Check(token):
                 raise BadRecord(f"a token must be a string, not {token!r:.40}; convert it with str()")
             if PyUnicode_IS_ASCII(token):
-                Tokens.push(self, <const u8*>PyUnicode_DATA(token), PyUnicode_GET_LENGTH(token), depth)
+                Tokens.push(self, <const u8*>PyUnicode_DATA(token), PyUnicode_GET_LENGTH(token))
             else:
                 raw = encoded(token)
-                Tokens.push(self, raw, len(raw), depth)
+                Tokens.push(self, raw, len(raw))
         return 0
 
-    cdef int scan(self, const u8* raw, Py_ssize_t size, Tokenizer by, int depth, bint keep) except -1 nogil:
-        """Split raw text and append its tokens. `depth` tokens of its first line came before."""
+    cdef int scan(self, const u8* raw, Py_ssize_t size, Tokenizer by, bint keep) except -1 nogil:
+        """Split raw text and append its tokens. Its first line goes on from the last token."""
         self.cleaned.size = 0
         clean(&self.cleaned, raw, size, self.lowercase, by == WHITESPACE)
         cdef u8* text = self.cleaned.data
@@ -155,6 +188,7 @@ cdef class Tokens:
         if keep:
             reserve(&self.text, self.cleaned.size + found)
         cdef u8* kept = self.text.data
+        cdef int depth = self.depth
         for i in range(found):
             start = edges[2 * i]
             if start > stop + 1 or text[stop] < 14:
@@ -177,11 +211,14 @@ cdef class Tokens:
                 written += length + 1
                 kept[written - 1] = SEPARATOR
             starts[i] = written
+        for stop in range(stop, self.cleaned.size):
+            depth = 0 if is_newline(text[stop]) else depth
+        self.depth = depth
         self.count += found
         self.text.size = written
         return 0
 
-    cdef int push_text(self, object text, Tokenizer by, int depth, bint keep) except -1:
+    cdef int push_text(self, object text, Tokenizer by, bint keep) except -1:
         cdef const u8* raw
         cdef Py_ssize_t size
         if PyUnicode_Check(text) and PyUnicode_IS_ASCII(text):
@@ -190,19 +227,17 @@ cdef class Tokens:
             text = encoded(text) if PyUnicode_Check(text) else text
             raw, size = <bytes?>text, len(text)
         if size < WORTH_RELEASING:
-            return Tokens.scan(self, raw, size, by, depth, keep)
+            return Tokens.scan(self, raw, size, by, keep)
         with nogil:
-            Tokens.scan(self, raw, size, by, depth, keep)
+            Tokens.scan(self, raw, size, by, keep)
         return 0
 
-    cdef bint set_plain_key(self, object key) except -1:
+    cdef bint set_plain_key(self, const u8* raw, Py_ssize_t size) except -1 nogil:
         """The usual key, short and ASCII with single spaces, needs no cleaning and one mask."""
-        cdef Py_ssize_t size = PyUnicode_GET_LENGTH(key), start = 0, stop
-        if not 0 < size < 32 or self.lowercase or not PyUnicode_IS_ASCII(key):
-            return False
-        cdef const u8* raw = <u8*>PyUnicode_DATA(key)
+        cdef Py_ssize_t start = 0, stop
         cdef u8* text = self.text.data  # a new buffer has room for such a key
-        copy_short(text, raw, size)
+        if not 0 < size < 32 or self.lowercase or copy_short(text, raw, size) & 0x8080808080808080ULL:
+            return False
         cdef u64 ends = space_mask(text) & (1ULL << size) - 1 | 1ULL << size
         if ends & (ends << 1 | 1):
             return False
@@ -217,43 +252,57 @@ cdef class Tokens:
         self.text.size = size + 1
         return True
 
-    cdef u64 set_key(self, object key) except? 0:
-        """Hold the tokens of `key` alone, and return its hash."""
+    cdef int set_spelled_key(self, const u8* raw, Py_ssize_t size) except -1 nogil:
+        """Hold alone the tokens of a key that is given as one string."""
         self.count = self.text.size = self.spans.size = 0
-        if PyUnicode_Check(key):
-            if self.tokenizer == CHARS or not Tokens.set_plain_key(self, key):
-                self.push_text(key, CHARS if self.tokenizer == CHARS else WHITESPACE, 0, True)
-        elif isinstance(key, (tuple, list)):
-            self.push_all(key)
-        else:
-            raise BadRecord(f"a key must be a string, or a tuple or list of strings, not {key!r:.40}")
+        if self.tokenizer == CHARS or not Tokens.set_plain_key(self, raw, size):
+            Tokens.scan(self, raw, size, CHARS if self.tokenizer == CHARS else WHITESPACE, True)
+        return 0
+
+    cdef u64 key_hash(self) noexcept nogil:
         cdef u64 folded = self.hashes[0] if self.count else 0
         cdef Py_ssize_t i
         for i in range(1, self.count):
             folded = fold(folded, self.hashes[i])
         return folded
 
-    def add(self, document, tuple labels=(), context=()):
-        """Append raw text (str or bytes) or a list of tokens, and return the buffer's load in bytes.
+    cdef u64 set_key(self, object key) except? 0:
+        """Hold the tokens of `key` alone, and return its hash."""
+        cdef bytes raw
+        if PyUnicode_Check(key) and PyUnicode_IS_ASCII(key):
+            Tokens.set_spelled_key(self, <u8*>PyUnicode_DATA(key), PyUnicode_GET_LENGTH(key))
+        elif PyUnicode_Check(key):
+            raw = encoded(key)
+            Tokens.set_spelled_key(self, raw, len(raw))
+        elif isinstance(key, (tuple, list)):
+            self.count = self.text.size = self.spans.size = 0
+            self.push_all(key)
+        else:
+            raise BadRecord(f"a key must be a string, or a tuple or list of strings, not {key!r:.40}")
+        return Tokens.key_hash(self)
 
-        `context` holds the tokens that came just before it. No n-gram that ends in them is counted.
-        """
+    def add(self, document, tuple labels=()):
+        """Append raw text (str or bytes) or a list of tokens, and return the buffer's weight."""
         cdef Mark before = self.mark()
-        cdef Py_ssize_t carried = len(context)
+        cdef Py_ssize_t place
+        self.depth = 0
         try:
             if isinstance(document, (list, tuple)):
-                self.push_all([*context, *document] if carried else document)
+                self.push_all(document)
             else:
-                if carried:
-                    self.push_all(context)
-                self.push_text(document, self.tokenizer, carried, self.keep_text or len(labels) > 0)
-            memset(self.depths + before.count, 0, carried)
-            for label in labels:
-                self.push_span(before.count, self.count, self.label_ids[label], WITHIN)
+                self.push_text(document, self.tokenizer, self.keep_text or len(labels) > 0)
+            for place in range(len(labels)):
+                self.label_from(before.count, self.label_ids[labels[place]], place == 0)
         except BaseException:
             self.rewind(before)
             raise
-        return max(self.text.size, 4 * self.count) + self.spans.size
+        return Tokens.weight(self)
+
+    def resume(self, context):
+        """Start an empty buffer after these tokens, which were counted elsewhere."""
+        self.clear()
+        self.push_all(context)
+        self.carried = self.count
 
     def key(self, key):
         """The hash, order and stored text of a key."""
@@ -272,4 +321,5 @@ cdef class Tokens:
         return self.text.size
 
     def clear(self):
-        self.count = self.text.size = self.spans.size = 0
+        self.depth = 0
+        self.carry()

@@ -8,7 +8,7 @@ from keyratio.kernel.bits cimport append, load64, trailing_zeros, u64
 import re
 from unicodedata import normalize
 
-from keyratio.errors import bad_byte
+from keyratio.errors import BadRecord, bad_byte
 
 cdef extern from "unicode_table.h":
     int UNICODE_RUN_COUNT
@@ -16,6 +16,9 @@ cdef extern from "unicode_table.h":
 
 cdef extern from "Python.h" nogil:
     u32 Py_UNICODE_TOLOWER(u32 code)
+
+cdef enum:
+    MOST_MARKS = 500  # Python takes quadratic time to put them in order
 
 cdef object WIDE_SPACE = re.compile(r"[^\S\0-\x7f]")
 
@@ -84,6 +87,15 @@ cdef Py_ssize_t clean_prefix(
     return at
 
 
+cdef bint has_too_many_marks(const u8* valid, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t at = 0, marks = 0
+    cdef u32 code
+    while at < size and marks <= MOST_MARKS:
+        at += decode(valid + at, &code)
+        marks = marks + 1 if PROPERTIES[code] & CLASS_BITS == MARK or PROPERTIES[code] & COMBINING else 0
+    return marks > MOST_MARKS
+
+
 cdef int append_normalised(
     Buffer* out, const u8* raw, Py_ssize_t size, bint lowercase, bint plain_spaces
 ) except -1 with gil:
@@ -91,6 +103,8 @@ cdef int append_normalised(
         text = raw[:size].decode("utf-8")
     except UnicodeDecodeError as error:
         raise bad_byte(error.object[error.start]) from None
+    if size > MOST_MARKS and has_too_many_marks(raw, size):
+        raise BadRecord(f"a character has more than the limit of {MOST_MARKS} combining marks; is this text?")
     if plain_spaces:
         text = WIDE_SPACE.sub(" ", text)
     cdef bytes encoded = normalize("NFC", text.lower() if lowercase else text).encode()

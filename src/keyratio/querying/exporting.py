@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from keyratio.errors import UsageError, import_extra
+from keyratio.errors import UsageError
 from keyratio.querying.ranking import Row
 from keyratio.replacing import new_file
 from keyratio.wording import UNPRINTABLE, printable
@@ -88,7 +88,9 @@ def _write_text(rows: Iterator[Row], path: Path, format: str) -> int:
 
 
 def _write_parquet(rows: Iterator[Row], path: Path) -> int:
-    arrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
+    import pyarrow as arrow
+    from pyarrow import parquet
+
     types = [arrow.list_(arrow.string()), arrow.float64(), arrow.int64(), arrow.int64()]
     schema, count = arrow.schema(zip(Row._fields, types, strict=True)), 0
     with parquet.ParquetWriter(path, schema) as writer:

@@ -100,7 +100,7 @@ def scan(view: View, snapshot: Snapshot, ask: Ask, only: Filter) -> Iterator[Sco
     if only.order is not None and only.order not in settings.orders:
         raise UsageError(f"{view.name} has no keys of order {only.order}; it counts {settings.spell('ngrams')}")
     wanted = None if only.contains is None else SEPARATOR + settings.new_tokens().key(only.contains)[2] + SEPARATOR
-    for _, rows in snapshot.scan(question.floor, view.budget.step):
+    for _, rows in snapshot.scan(question.floor, view.budget.step, (question.own, question.other)):
         f_nu, orders = rows.under(question.own), rows.orders()[rows.firsts]
         chosen = np.flatnonzero((f_nu > question.floor) & (only.order is None or orders == only.order))
         if wanted:

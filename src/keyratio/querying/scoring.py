@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyratio.errors import BadRecord, InputError
+from keyratio.errors import InputError
 from keyratio.estimators import RATIOS
 from keyratio.kernel.probing import Probes, of_ngrams
 from keyratio.kernel.rows import Integers
 from keyratio.querying.view import Ask, Scores, View
-from keyratio.reading.records import Document, Lines, Record, Sentences
-from keyratio.reading.source import Source
+from keyratio.reading.feeding import Feed
+from keyratio.reading.options import Reading
+from keyratio.reading.records import Records, python_chunks
+from keyratio.reading.source import NO_STAMP, Source
 from keyratio.settings import Settings
 from keyratio.storage.snapshot import Snapshot
 from keyratio.writing.intake import located
 
 UNSEEN = 0.5  # stands for an f_de of 0, so that one key cannot make a document's score infinite
-TOKENS_AT_ONCE = 50_000
 CHUNK_BYTES = 256 << 10
 RESULT_NAMES = ("score", "matches", "ngrams")
 
@@ -43,19 +44,20 @@ class _AnyLabel(dict[str, int]):
 
 
 class Documents:
-    """Documents in one token buffer."""
+    """A batch of records in one token buffer."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.tokens = settings.new_tokens(_AnyLabel(), keep_text=True)
-        self.ends: list[int] = []  # in the buffer's text
+    def __init__(self, reading: Opener, ask: Ask) -> None:
+        self.settings: Settings = reading(lambda view, _: view.question(ask) and view.manifest.settings)
+        self.tokens = self.settings.new_tokens(_AnyLabel(), keep_text=True)
 
-    def add(self, record: Record) -> None:
-        record.add_to(self.tokens)
-        self.ends.append(self.tokens.text_size)
-
-    def add_text(self, text: Any) -> None:
-        self.add(Document(0, (), text))
+    def load(self, records: Records, source: Source, on_bad: Callable[[], None] | None = None) -> None:
+        self.tokens.clear()
+        self.feed = Feed(records.singly() if records.singly else records, self.tokens, source.reading, 1 << 60)
+        for line, fault in filter(None, self.feed):
+            if not source.reading.skip_bad:
+                raise located(source, line, fault)
+            if on_bad:
+                on_bad()
 
     def _look_up(self, reading: Opener, ask: Ask) -> tuple[Probes, Integers, Integers, Scores]:
         probes = of_ngrams(self.tokens, *self.settings.ngrams)
@@ -66,14 +68,11 @@ class Documents:
         return probes, f_nu, f_de, question.scores(f_nu, floored, probes.column("order"))
 
     def score(self, reading: Opener, ask: Ask) -> tuple[Scores, Integers, Integers]:
-        """Each document's score, its n-grams that score other than 0, and all its n-grams. Empties the buffer."""
+        """Each document's score, its n-grams that score other than 0, and all its n-grams."""
         probes, _, _, scores = self._look_up(reading, ask)
-        owners = np.searchsorted(np.array(self.ends, np.uint64), probes.column("offset"), "right")
-        sums, matches, ngrams = (
-            np.bincount(owners, weights, len(self.ends)) for weights in (scores, scores != 0, None)
-        )
-        self.tokens.clear()
-        self.ends = []
+        ends = np.maximum.accumulate(self.feed.ends).astype(np.uint64)
+        owners = np.searchsorted(ends, probes.column("offset"), "right")
+        sums, matches, ngrams = (np.bincount(owners, weights, len(ends)) for weights in (scores, scores != 0, None))
         return sums / np.maximum(ngrams, 1), matches.astype(np.int64), ngrams
 
     def explain(self, reading: Opener, ask: Ask) -> list[Evidence]:
@@ -89,66 +88,45 @@ class Documents:
         return sorted(evidence, key=lambda item: (-item.share, -item.f_nu, item.key))
 
 
-def score_texts(reading: Opener, texts: Iterable[Any], ask: Ask) -> Scores:
+_PYTHON = Source("", Reading(), "", NO_STAMP)
+
+
+def _loaded(documents: Documents, texts: Iterable[Any]) -> Iterator[Documents]:
     """Documents are gathered between snapshots, since their iterator is the user's code."""
-    documents, parts = _start(reading, ask), []
-    for number, text in enumerate(texts):
-        try:
-            documents.add_text(text)
-        except BadRecord as error:
-            raise InputError(f"document {number}: {error}") from None
-        if documents.tokens.count > TOKENS_AT_ONCE:
-            parts.append(documents.score(reading, ask)[0])
-    return np.concatenate([*parts, documents.score(reading, ask)[0]])
+    for chunk in python_chunks(texts, None, CHUNK_BYTES):
+        documents.load(chunk.load() if chunk.load else Records.of_faults([]), _PYTHON)
+        yield documents
+
+
+def score_texts(reading: Opener, texts: Iterable[Any], ask: Ask) -> Scores:
+    return np.concatenate([some.score(reading, ask)[0] for some in _loaded(Documents(reading, ask), texts)])
+
+
+def explain(reading: Opener, text: Any, ask: Ask) -> list[Evidence]:
+    return next(_loaded(Documents(reading, ask), [text])).explain(reading, ask)
 
 
 def score_sources(
     reading: Opener, sources: Sequence[Source], ask: Ask, on_bad: Callable[[], None] | None
 ) -> Iterator[dict[str, Any]]:
-    documents = _start(reading, ask)
+    documents = Documents(reading, ask)
     for source in sources:
-        with source.open(documents.settings, CHUNK_BYTES, whole_records=True) as opened:
-            for chunk in filter(None, opened.chunks()):
-                if chunk.tables:
+        with source.open(documents.settings, CHUNK_BYTES, whole_records=True) as reader:
+            for records in (chunk.load() for chunk in reader.chunks() if chunk and chunk.load):
+                if records.table:
                     raise InputError(
                         f"{source.path}: a table of counts holds no documents to score; use `keyratio get`"
                     )
-                records = list(_add_records(documents, source, chunk.records, on_bad))
+                documents.load(records, source, on_bad)
                 columns = (column.tolist() for column in documents.score(reading, ask))
-                for fields, *results in zip(records, *columns, strict=True):
-                    for name, result in zip(RESULT_NAMES, results, strict=True):
-                        while name in fields:  # the record's own field keeps its name
-                            name = f"keyratio_{name}"
-                        fields[name] = result
-                    yield fields
+                for at, (fields, *results) in enumerate(zip(documents.feed.records.fields(), *columns, strict=False)):
+                    if fields is not None and at not in documents.feed.faults:
+                        yield _with_results(fields, results)
 
 
-def _start(reading: Opener, ask: Ask) -> Documents:
-    return Documents(reading(lambda view, _: view.question(ask) and view.manifest.settings))
-
-
-def _add_records(
-    documents: Documents, source: Source, records: Sequence[Record], on_bad: Callable[[], None] | None
-) -> Iterator[dict[str, Any]]:
-    """Add each record, and yield its fields."""
-    for record in (single for bulk in records for single in bulk.singly()):
-        first = documents.tokens.count
-        try:
-            documents.add(record)
-        except BadRecord as fault:
-            if not source.reading.skip_bad:
-                raise located(source, record, fault) from None
-            if on_bad:
-                on_bad()
-            continue
-        if isinstance(record, Lines):
-            yield {"line": record.line, "text": record.data.decode()}
-        elif not isinstance(record, Sentences):
-            yield dict(getattr(record, "fields", None) or {})
-        elif documents.tokens.count > first:
-            yield {
-                "line": record.line,
-                "text": " ".join(documents.tokens.words(first, documents.tokens.count)),
-            }
-        else:
-            documents.ends.pop()
+def _with_results(fields: dict[str, Any], results: Sequence[Any]) -> dict[str, Any]:
+    for name, result in zip(RESULT_NAMES, results, strict=True):
+        while name in fields:  # the record's own field keeps its name
+            name = f"keyratio_{name}"
+        fields[name] = result
+    return fields

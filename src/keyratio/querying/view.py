@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from keyratio import estimators
 from keyratio.budget import Budget
+from keyratio.columns import Texts
 from keyratio.errors import UsageError
-from keyratio.kernel.probing import Probes, of_keys
+from keyratio.kernel.probing import Probes, of_column, of_keys
 from keyratio.kernel.rows import TOTAL, Integers
 from keyratio.labels import Label, label_name
 from keyratio.querying.lookup import Lookup
@@ -155,12 +156,17 @@ class View:
             self.questions[ask] = question
         return question
 
-    def probes(self, keys: list[Any]) -> Probes:
+    def probes(self, keys: list[Any] | Texts) -> Probes:
         settings = self.manifest.settings
-        probes = of_keys(settings.new_tokens(), keys)
+        tokens = settings.new_tokens()
+        probes = of_column(tokens, keys) if isinstance(keys, Texts) else of_keys(tokens, keys)
         orders = probes.column("order")
         for at in np.flatnonzero((orders < settings.ngrams[0]) | (orders > settings.ngrams[1]))[:1].tolist():
-            raise UsageError(settings.wrong_order(keys[at], int(orders[at])))
+            raise UsageError(
+                settings.wrong_order(
+                    " ".join(probes.words(at)) if isinstance(keys, Texts) else keys[at], int(orders[at])
+                )
+            )
         return probes
 
     def find(self, snapshot: Snapshot, probes: Probes, question: Question) -> tuple[Integers, Integers]:

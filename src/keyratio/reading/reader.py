@@ -1,124 +1,125 @@
-"""The interface that every format implements."""
+"""A source that is being read: its dialect is settled, and its stream is cut into chunks of whole records."""
 
 from __future__ import annotations
 
 import codecs
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
-from keyratio.errors import Changed, InputError
+from keyratio.errors import BadRecord, Changed, InputError
+from keyratio.reading.dialects import decide, format_for
+from keyratio.reading.formats import Dialect, Format, last_line_end
 from keyratio.reading.options import Reading
-from keyratio.reading.records import MAX_RECORD, RECORD_TOO_LONG, Chunk, Record
+from keyratio.reading.records import MAX_RECORD, Chunk
 from keyratio.reading.stream import HEAD_BYTES, Position, Stream
 from keyratio.settings import Settings
 
 
-def last_line_end(data: bytes) -> int:
-    """A final CR is left, since its LF may be on the way."""
-    newline = data.rfind(b"\n")
-    return max(newline, data.rfind(b"\r", newline + 1, len(data) - 1)) + 1
-
-
-def ends_midway(data: bytes) -> bool:
-    """Whether the bytes stop inside a character."""
-    return codecs.utf_8_decode(data[-4:], "replace", False)[1] < len(data[-4:])
-
-
-def decoded_lines(data: bytes) -> list[str]:
-    return [line.decode("utf-8", "surrogateescape") for line in data.splitlines(keepends=True)]
-
-
-def encoded_size(lines: Sequence[str]) -> int:
-    """The bytes that `decoded_lines` made these from."""
-    return len("".join(lines).encode("utf-8", "surrogateescape"))
-
-
 @dataclass
 class Reader:
-    """Made while `stream.buffer` holds the file's head. `chunks` may start at any record."""
+    """Use it in a `with` block."""
 
     stream: Stream
     reading: Reading
     settings: Settings
     size: int
-    whole_records: bool = False  # never cut a long document
+    dialect: Dialect | None = None  # decided from the head, unless it is given
+    stop: Position | None = None
+    whole_records: bool = False  # never cut a long line
     skimming: bool = False  # only find where records end
     may_wait: bool = False  # leave a half-written last record for a later run
-    stop: Position | None = None
     waiting: str = ""  # why the rest was left
 
-    in_bulk = False  # whether a chunk's records stay one piece of bytes
-    splittable = False  # whether finding the ends of records is much cheaper than reading them
-    too_long = RECORD_TOO_LONG
+    def __enter__(self) -> Reader:
+        return self
 
-    def __post_init__(self) -> None:
-        """Learn what there is to learn from the head."""
+    def __exit__(self, *_: object) -> None:
+        self.stream.close()
 
-    def complete(self, data: bytes) -> int:
-        """The length of the complete records at the start of `data`."""
-        return last_line_end(data)
-
-    def parse(self, line: int, data: bytes) -> list[Record]:
-        raise NotImplementedError
-
-    def head_lines(self) -> list[str]:
-        head = self.stream.buffer[:HEAD_BYTES]
-        if len(head) == HEAD_BYTES:
-            head = head[: last_line_end(head) or None]
-        return decoded_lines(head)
-
-    def refuse(self, cause: str, line: int | None = None) -> InputError:
+    def refuse(self, cause: object, line: int | None = None) -> InputError:
         return InputError(f"{self.stream.name}:{line or self.stream.line}: {cause}")
 
-    def resume(self, start: Position, *, verify: bool) -> None:
-        """Go to a record. With `verify`, what comes before is read, so that digests stay right."""
-        if start.settled > self.stream.offset:
-            if verify:
-                if self.stream.digest_at(start.settled) != start.digest and start.settled == start.end:
-                    raise Changed.file(self.stream.name)
-            else:
-                self.stream.jump_to(start)
-            self.stream.position(settled=True)
+    def settle_dialect(self) -> Format | None:
+        """None if the head is too short to tell yet."""
+        stream, head = self.stream, self.stream.head
+        if 8 * head.count(b"\0", 0, 4096) > min(len(head), 4096) and not head.startswith(b"PAR1"):
+            raise self.refuse("it is full of NUL bytes, so it is not UTF-8 text; for UTF-16, pass --encoding utf-16", 1)
+        try:
+            if not self.dialect or "start" not in self.dialect:
+                self.dialect = decide(head, stream.name, self.reading, (self.dialect or {}).get("format"))
+        except BadRecord as fault:
+            if not (self.may_wait and stream.ended and (stream.cut or not last_line_end(head))):
+                raise self.refuse(fault, fault.line + 1) from None
+            self.waiting = f"line 1: {stream.cut or 'it is half written'}"
+            return None
+        return format_for(self.dialect, self.reading)
 
-    def chunks(self) -> Iterator[Chunk | None]:
+    def chunks(self, start: Position = Position(), *, verify: bool = False) -> Iterator[Chunk | None]:  # noqa: B008
+        """From the first record or from `start`; None marks a pause. With `verify`, digests stay right."""
+        self.stream.fill(HEAD_BYTES)
+        while self.stream.paused and not _is_enough_to_decide(self.stream.buffer):
+            yield None
+            self.stream.fill(HEAD_BYTES)
+        format = self.settle_dialect()
+        yield from format.chunks(self, start, verify) if format else [Chunk(None, Position())]
+
+    def go_to(self, start: Position, first_record: int, verify: bool) -> None:
+        stream = self.stream
+        if start.settled < max(first_record, 1):
+            stream.skip_to(first_record)
+            return
+        if not verify:
+            stream.jump_to(start)
+        elif stream.digest_at(start.settled) != start.digest and start.settled == start.end:
+            raise Changed.file(stream.name)
+        stream.position(settled=True)
+
+    def cut(self, format: Format) -> Iterator[Chunk | None]:
         """Chunks to the end of the input, and None whenever it pauses."""
         stream, wanted = self.stream, self.size
         while True:
             stream.fill(wanted)
             window = stream.buffer if len(stream.buffer) < 2 * wanted else stream.buffer[:wanted]
-            line, taken = stream.line, stream.offset
-            if size := self.complete(window):
-                data = stream.take(size)
-                yield Chunk([] if self.skimming else self.parse(line, data), stream.position(settled=True))
-            elif stream.ended and len(window) == len(stream.buffer):
-                yield from self.last_record()
+            line, taken, size = stream.line, stream.offset, format.complete(window)
+            if stream.ended and len(window) == len(stream.buffer):
+                yield self._last_chunk(format, size)
                 return
+            if size:
+                yield Chunk(self._parser(format, stream.take(size), line), stream.position(settled=True))
             elif len(window) >= wanted:
-                yield from self.long_record(window)
+                yield from format.long_record(self, window)
             wanted = self.size if stream.offset > taken else max(wanted, min(2 * len(window), MAX_RECORD + 1))
             if stream.paused:
                 yield None
 
-    def half_written(self, tail: bytes) -> bool:
-        """Whether the last record has a fault that more bytes could cure."""
-        return False
+    def _parser(self, format: Format, data: memoryview, line: int) -> partial | None:  # type: ignore[type-arg]
+        return partial(format.parse, data, line) if len(data) and not self.skimming else None
 
-    def waits(self) -> bool:
+    def _last_chunk(self, format: Format, complete: int) -> Chunk:
+        """The last whole records, and one that has no end unless it waits."""
+        stream, line, data = self.stream, self.stream.line, memoryview(self.stream.buffer)
+        is_all = stream.offset == format.dialect["start"]
+        if complete:
+            stream.take(complete)
+            stream.position(settled=True)
+        if stream.buffer or stream.cut or not format.may_end_anywhere:
+            complete += len(stream.take(0 if self.waits(format) else format.last(self, stream.buffer)))
+        whole = (format, bytes(data[:complete])) if is_all and format.can_join(data[:complete]) else None
+        return Chunk(self._parser(format, data[:complete], line), stream.position(settled=False), whole)
+
+    def waits(self, format: Format) -> bool:
         """Whether what is left at the end of the input is for a later run."""
-        stream = self.stream
+        stream, end = self.stream, self.stream.buffer[-4:]
         if stream.cut and not self.may_wait:
             raise self.refuse(f"{stream.cut}; is it complete?")
-        if self.may_wait and (stream.cut or ends_midway(stream.buffer) or self.half_written(stream.buffer)):
+        inside_a_character = codecs.utf_8_decode(end, "replace", False)[1] < len(end)
+        if self.may_wait and (stream.cut or inside_a_character or format.is_half_written(stream.buffer)):
             self.waiting = f"line {stream.line}: {stream.cut or 'the last record is half written'}"
         return bool(self.waiting)
 
-    def last_record(self) -> Iterator[Chunk]:
-        line, data = self.stream.line, self.stream.take(0 if self.waits() else len(self.stream.buffer))
-        records = self.parse(line, data) if data and not self.skimming else []
-        yield Chunk(records, self.stream.position(settled=False))
 
-    def long_record(self, window: bytes) -> Iterator[Chunk | None]:
-        """Called when the window holds only the start of a record."""
-        if len(window) > MAX_RECORD:
-            raise self.refuse(self.too_long)
-        yield from ()
+def _is_enough_to_decide(head: bytes) -> bool:
+    """Whether a pipe has sent a whole line that is no comment."""
+    return bool(re.search(rb"^[^#\s].*\n", head.replace(b"-DOCSTART-", b"#"), re.MULTILINE)) or head.count(b"\n") > 9

@@ -1,140 +1,24 @@
-"""What readers produce: records that know how to enter a token buffer."""
+"""The one thing that every reader gives: a batch of records, as columns."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar, dataclass_transform
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from keyratio.errors import BadRecord
-from keyratio.kernel import tagging
+import numpy as np
+from numpy.typing import NDArray
+
+from keyratio.columns import Coded, Column, Faults, Texts, as_text
+from keyratio.errors import BadRecord, UsageError
 from keyratio.kernel.rows import Rows
-from keyratio.kernel.splitting import count_lines, last_boundary
-from keyratio.kernel.tokens import MAX_TOKEN, TOKEN_TOO_LONG, Tokens
+from keyratio.kernel.strings import Packer
 from keyratio.reading.stream import Position
-from keyratio.settings import Settings
-
-_Class = TypeVar("_Class")
 
 MAX_RECORD = 16 << 20
-RECORD_TOO_LONG = "a record is longer than the limit of 16 MiB"
 
 
-@dataclass_transform(field_specifiers=(field,))
-def _fields(cls: type[_Class]) -> type[_Class]:
-    """A dataclass with only __init__, which is much quicker to import."""
-    return dataclass(cls, repr=False, eq=False)
-
-
-@_fields
-class Record:
-    line: int
-    labels: tuple[str, ...]
-
-    def add_to(self, tokens: Tokens) -> None:
-        raise NotImplementedError
-
-    def singly(self) -> Iterator[Record]:
-        """The records that this one holds in bulk, to find or skip a bad one."""
-        yield self
-
-
-@_fields
-class Fault(Record):
-    cause: str
-
-    def add_to(self, tokens: Tokens) -> None:
-        raise BadRecord(self.cause)
-
-
-@_fields
-class Lines(Record):
-    """Lines of plain text. `context` holds the tokens before them, where a long line was cut."""
-
-    data: bytes
-    context: Sequence[str] = ()
-
-    def add_to(self, tokens: Tokens) -> None:
-        tokens.add(self.data, self.labels, self.context)
-
-    def singly(self) -> Iterator[Record]:
-        for number, line in enumerate(self.data.splitlines()):
-            yield Lines(self.line + number, self.labels, line, () if number else self.context)
-
-
-class Layout(NamedTuple):
-    """Where a CoNLL file keeps things. Columns count from 0, and a tag of -1 is the last."""
-
-    token: int
-    tag: int
-    width: int
-    indexed: bool
-    in_misc: bool
-
-
-@_fields
-class Sentences(Record):
-    """Whole CoNLL sentences."""
-
-    data: bytes
-    layout: Layout
-    contexts: str
-
-    def add_to(self, tokens: Tokens) -> None:
-        tagging.add_columns(tokens, self.data, self.layout, self.labels, self.contexts)
-
-    def singly(self) -> Iterator[Record]:
-        start, sentence = self.line, []
-        for line in [*self.data.splitlines(keepends=True), b""]:
-            sentence.append(line)
-            if not line.strip():
-                yield replace(self, line=start, data=b"".join(sentence))
-                start, sentence = start + len(sentence), []
-
-
-@_fields
-class Document(Record):
-    """Raw text or tokens. `fields` is the record that it came from."""
-
-    content: str | bytes | Sequence[str]
-    context: Sequence[str] = ()
-    fields: Mapping[str, Any] | None = None
-
-    def add_to(self, tokens: Tokens) -> None:
-        tokens.add(self.content, self.labels, self.context)
-
-
-@_fields
-class Tagged(Record):
-    content: list[str]
-    tags: list[str]
-    contexts: str
-    fields: Mapping[str, Any] | None = None
-
-    def add_to(self, tokens: Tokens) -> None:
-        tagging.add_tagged(tokens, self.content, self.tags, self.labels, self.contexts)
-
-
-@_fields
-class Spanned(Record):
-    """Raw text with mentions as (start, end, type), in characters. A mention's edge always ends a token."""
-
-    content: str
-    spans: list[tuple[int, int, str]]
-    contexts: str
-    fields: Mapping[str, Any] | None = None
-
-    def add_to(self, tokens: Tokens) -> None:
-        edges = sorted({0, len(self.content), *(edge for span in self.spans for edge in span[:2])})
-        places = {edge: place for place, edge in enumerate(edges)}
-        segments = [self.content[start:end] for start, end in pairwise(edges)]
-        mentions = [(places[start], places[end], kind) for start, end, kind in self.spans]
-        tagging.add_spanned(tokens, segments, mentions, self.labels, self.contexts)
-
-
-@_fields
-class Table:
+class CountTable(NamedTuple):
     """Ready-made counts. `totals` is by order, with the occurrences of unlisted keys again in place 0."""
 
     labels: tuple[str, ...]
@@ -142,60 +26,72 @@ class Table:
     totals: list[int]
 
 
-@_fields
-class Chunk:
-    """One thread's share of work. It has a position if a commit may follow it."""
+@dataclass(eq=False, repr=False)
+class Records:
+    """What only messages and scoring need is made on demand."""
 
-    records: list[Record] = field(default_factory=list)
+    texts: Texts
+    line_of: Callable[[int], int]
+    faults: Faults = field(default_factory=dict)
+    labels: Coded | None = None
+    marks: NDArray[np.int32] | None = None  # for each string, its place among the tags, or -1
+    tags: Sequence[Any] = ()  # as they are spelled; or ("<" or ">", type) for the edges of a span
+    context: Sequence[str] = ()  # the tokens just before, where a long line was cut
+    table: CountTable | None = None
+    fields: Callable[[], Iterable[dict[str, Any] | None]] = list  # None for a blank line
+    lines_into: Callable[[int, int], int] = lambda record, string: 0  # from a record's first line to a string's
+    singly: Callable[[], Records] | None = None  # if many lines stand as one record: the same, one by one
+
+    @classmethod
+    def of_faults(cls, faults: Sequence[tuple[int, BadRecord]]) -> Records:
+        """Empty records, given each one's line."""
+        texts = Texts.of_packer(Packer())._replace(bounds=np.zeros(len(faults) + 1, np.int64))
+        return cls(texts, lambda record: faults[record][0], dict(enumerate(fault for _, fault in faults)))
+
+
+class Chunk(NamedTuple):
+    """One thread's share of work, not yet parsed. It has a position if a commit may follow it."""
+
+    load: Callable[[], Records] | None
     position: Position | None = None
-    tables: list[Table] = field(default_factory=list)
-    has_label_field: bool = True  # False while no record of the file has had it
+    whole: tuple[Any, bytes] | None = None  # of a small file: its format and bytes, to parse along with others
+    held_bytes: int = 0  # by its reader
 
 
-def first_fault(records: Iterable[Record], settings: Settings) -> Fault | None:
-    """Try out the pieces of one record, which must count whole or not at all."""
-    tokens = settings.new_tokens()
-    for record in records:
-        try:
-            replace(record, labels=()).add_to(tokens)
-        except BadRecord as error:
-            return Fault(record.line, (), str(error))
-        tokens.clear()
-    return None
+def python_chunks(documents: Iterable[Any], labels: Iterable[Any] | None, size: int) -> Iterator[Chunk]:
+    """A user's documents, with each one's labels. Their numbers stand for lines."""
+    texts, own_labels = Column(documents), None if labels is None else Column(labels)
+    rows, first, ended = 0 if texts.values else size // texts.row_bytes + 1, 0, False
+    while not ended:
+        faults: Faults = {}
+        failure: Exception | None = None
+        if texts.values:
+            packer = Packer()
+            try:
+                ended = packer.extend(texts.values, as_text, size)
+            except BadRecord as fault:
+                faults[len(packer) - 1], ended = fault, True
+            except Exception as error:  # from the user's iterator. What it gave before still counts
+                failure, ended = error, True
+            part, count = Texts.of_packer(packer), len(packer)
+        else:
+            count = len(part := texts.take(rows))
+            ended = count < rows
+        own = None if own_labels is None else own_labels.take(count)
+        if (
+            own_labels
+            and own is not None
+            and (len(own) < count or (ended and not (faults or failure) and len(own_labels.take(1))))
+        ):
+            raise UsageError("documents and labels differ in length; give one label, or None, for each")
 
-
-def cut_line(data: bytes, context: Sequence[str], settings: Settings) -> tuple[int, Sequence[str]]:
-    """Where to cut the start of a long line (0 if nowhere yet), and the context for what follows the cut."""
-    cut = last_boundary(data, settings.tokenizer)
-    if len(data) - cut > MAX_TOKEN + 8:
-        raise BadRecord(TOKEN_TOO_LONG, count_lines(data))
-    needed = settings.ngrams[1] - 1
-    start = max(data.rfind(b"\n", 0, cut), data.rfind(b"\r", 0, cut)) + 1
-    tokens = settings.new_tokens(keep_text=True)
-    for first in (data.rfind(b" ", start, max(start, cut - 1024)), start):  # the tail is nearly always enough
-        tokens.clear()
-        tokens.add(data[max(first, start) : cut], (), context if max(first, start) == 0 else ())
-        if tokens.count >= needed:
-            break
-    return cut, tokens.words(max(0, tokens.count - needed), tokens.count)
-
-
-def split_document(document: Document, size: int, settings: Settings) -> Iterator[Document]:
-    """Pieces of about `size` bytes that hold exactly the document's n-grams."""
-    content, context, needed = document.content, document.context, settings.ngrams[1] - 1
-    if not isinstance(content, str | bytes):
-        step = size // 8
-        for start in range(0, len(content), step):
-            yield replace(
-                document,
-                content=content[start : start + step],
-                context=content[max(0, start - needed) : start],
+        def load(part: Any = part, own: Any = own, faults: Faults = faults, first: int = first) -> Records:
+            coded = None if own is None else Coded.of_values(own) if isinstance(own, list) else Coded.of_arrow(own)
+            return Records(
+                part if isinstance(part, Texts) else Texts.of_arrow(part, faults), first.__add__, faults, coded
             )
-        return
-    held = b""
-    for start in range(0, len(content), size):
-        part = content[start : start + size]
-        held += part if isinstance(part, bytes) else part.encode("utf-8", "surrogatepass")
-        cut, following = (len(held), ()) if start + size >= len(content) else cut_line(held, context, settings)
-        yield replace(document, content=held[:cut], context=context)
-        held, context = held[cut:], following
+
+        yield Chunk(load if count else None)
+        first += count
+        if failure:
+            raise failure

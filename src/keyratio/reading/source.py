@@ -6,11 +6,11 @@ import os
 import stat
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from keyratio.errors import Changed, InputError
-from keyratio.reading.opened import Dialect, Opened
+from keyratio.reading.formats import Dialect, Format
 from keyratio.reading.options import Reading
 from keyratio.reading.reader import Reader
 from keyratio.reading.stream import HEAD_BYTES, STDIN, Position, Stream
@@ -117,17 +117,24 @@ class Source(NamedTuple):
         whole_records: bool = False,
         skimming: bool = False,
         may_wait: bool = False,
-    ) -> Opened:
+    ) -> Reader:
         """Read in chunks of about `size` bytes, as if the file ended at `stop`."""
         stream = self.stream(max(size, HEAD_BYTES), stop.end if stop else None)
-        return Opened(Reader(stream, self.reading, settings, size, whole_records, skimming, may_wait, stop), dialect)
+        return Reader(stream, self.reading, settings, size, dialect, stop, whole_records, skimming, may_wait)
 
-    def peek(self) -> Opened:
-        """A file opened just far enough to know its format, and closed again."""
-        with self.open(Settings(), HEAD_BYTES) as opened:
-            opened.stream.fill(HEAD_BYTES)
-            opened.choose_format()
-            return opened
+    def is_plain(self) -> bool:
+        """Whether offsets in its text are offsets in the file."""
+        with closing(self.stream(HEAD_BYTES)) as stream:
+            stream.fill(1)
+            return stream.seekable
+
+    def peek(self) -> Format:
+        """How the file would be read."""
+        with self.open(Settings(), HEAD_BYTES) as reader:
+            reader.stream.fill(HEAD_BYTES)
+            format = reader.settle_dialect()
+            assert format is not None
+            return format
 
 
 def _stamp(path: str, status: os.stat_result) -> Stamp:

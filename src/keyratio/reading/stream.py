@@ -15,12 +15,13 @@ from typing import NamedTuple
 from xxhash import xxh3_64
 
 from keyratio.errors import InputError
-from keyratio.kernel.splitting import count_lines
+from keyratio.kernel.boundaries import count_lines
 from keyratio.reading import decoding
 
 STDIN = "-"
 PAUSE_SECONDS = 0.1
 HEAD_BYTES = 64 << 10
+TAIL_BYTES = 1 << 10
 
 
 class Position(NamedTuple):
@@ -73,7 +74,7 @@ class Stream:
     def __init__(self, path: str, encoding: str, size: int, end: int | None = None, limit: int | None = None) -> None:
         """`end` is an offset in the text, and `limit` one in the file."""
         self.name = "<stdin>" if path == STDIN else path
-        self.buffer = self.head = b""
+        self.buffer = self.head = self.tail = b""
         self.offset = self.hole = 0
         self.line = 1
         self.ended = self.paused = self.seekable = self._silent = False
@@ -149,13 +150,14 @@ class Stream:
             if self.pipe and time.monotonic() > deadline:  # a trickle must not wait for a full buffer
                 self.paused = True
                 break
-        self.buffer = b"".join(parts)
+        self.buffer = b"".join(filter(None, parts))
 
-    def take(self, size: int) -> bytes:
-        data, self.buffer = self.buffer[:size], self.buffer[size:]
+    def take(self, size: int) -> memoryview:
+        data, self.buffer = memoryview(self.buffer)[:size], self.buffer[size:]
         self.offset += len(data)
         self.line += count_lines(data)
         self._digest.update(data)
+        self.tail = (self.tail + data[-TAIL_BYTES:])[-TAIL_BYTES:]
         return data
 
     def skip_to(self, offset: int) -> None:

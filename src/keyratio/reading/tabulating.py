@@ -9,7 +9,7 @@ from typing import Any
 from keyratio.errors import BadRecord
 from keyratio.kernel.rows import Rows
 from keyratio.kernel.tokens import Tokens
-from keyratio.reading.records import Table
+from keyratio.reading.records import CountTable
 from keyratio.settings import MAX_COUNT, MAX_ORDER, Settings
 
 
@@ -59,10 +59,10 @@ class Tabulator:
             self._pending[order] += unlisted
             self._pending[0] += unlisted
 
-    def table(self) -> Table:
+    def table(self) -> CountTable:
         """What was added since the last table."""
         keys, counts, texts = zip(*self._entries, strict=True) if self._entries else ((), (), ())
-        table = Table(self._labels, Rows.from_unsorted(keys, counts, texts), self._pending)
+        table = CountTable(self._labels, Rows.from_unsorted(keys, counts, texts), self._pending)
         self._entries, self._pending = [], [0] * (MAX_ORDER + 1)
         return table
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from keyratio.kernel.rows import Rows, hash_ranges
+from keyratio.kernel.rows import Rows, hash_ranges, merge
 from keyratio.kernel.sketching import fold_block
 from keyratio.storage.manifest import BLOCK_BYTES, LABELLED, LEDGER, SKETCH, TABLE, TOTALS, Manifest, Run
 from keyratio.storage.snapshot import Snapshot
@@ -31,33 +31,37 @@ def fold(stage: Stage, manifest: Manifest, cap: int) -> None:
     recent: list[Run] = []
     while old_totals and sum(run.nbytes for run in [old_totals[-1], *recent]) <= cap * RECENT_SHARE:
         recent.insert(0, old_totals.pop())
-    sketch, candidates = RunWriter(stage, SKETCH), RunWriter(stage, LABELLED)
+    sketch, candidates, debts = (RunWriter(stage, kind) for kind in (SKETCH, LABELLED, TOTALS))
     block_ranges = sketch_ranges(manifest)
     per_step = max(1, len(block_ranges) * stage.budget.step // (2 * manifest.nbytes(*LEDGER)))
 
-    def fold_step(snapshot: Snapshot, first: int) -> tuple[Blocks, Blocks]:
+    def fold_step(snapshot: Snapshot, first: int) -> tuple[Blocks, Blocks, Blocks]:
         ranges = block_ranges[first : first + per_step]
         low, high = ranges[0][0], ranges[-1][1]
-        totals = _unpromoted(snapshot, snapshot.read(TOTALS, low, high, old_totals))
+        remainders = _unpromoted(snapshot, snapshot.read(TOTALS, low, high, old_totals))
         labelled = _unpromoted(snapshot, snapshot.read(LABELLED, low, high))
         room = cap * CANDIDATE_SHARE * len(ranges) / len(block_ranges)
+        kept = _strongest(labelled, room, snapshot.manifest)
+        totals = merge([remainders, labelled.without(kept.distinct).per_key()], labelled=False)
+        owed = totals.take(totals.counts < 0).among(kept.distinct)  # as when an occurrence has two labels
         old = next((run.id for run in snapshot.manifest.runs[SKETCH]), None)
         cells = []
         for start, end in ranges:
             block = None if old is None else snapshot.fetch(old, start)
             cells.append((end, fold_block(block, old or 0, sketch.id, start, end, totals.between(start, end))))
-        return cells, candidates.encode(_strongest(labelled, room, snapshot.manifest), low, high)
+        return cells, candidates.encode(kept, low, high), debts.encode(owed, low, high)
 
-    for cells, kept in stage.map(manifest, fold_step, range(0, len(block_ranges), per_step)):
+    for cells, kept, owed in stage.map(manifest, fold_step, range(0, len(block_ranges), per_step)):
         sketch.extend(cells)
         candidates.extend(kept)
+        debts.extend(owed)
         stage.flush_if_full()
-    manifest.runs |= {TOTALS: recent, LABELLED: candidates.runs(), SKETCH: sketch.runs()}
+    manifest.runs |= {TOTALS: recent + debts.runs(), LABELLED: candidates.runs(), SKETCH: sketch.runs()}
     manifest.exact = False
 
 
 def _unpromoted(snapshot: Snapshot, rows: Rows) -> Rows:
-    return rows.without(snapshot.select(TABLE, rows.distinct).distinct)
+    return rows.without(snapshot.select(TABLE, rows.distinct, text=False).distinct)
 
 
 def _strongest(rows: Rows, room: float, manifest: Manifest) -> Rows:

@@ -12,10 +12,10 @@ import numpy as np
 from keyratio.budget import MB
 from keyratio.children import ChildCrashed, ChildFailed, run_in_child
 from keyratio.errors import Error
-from keyratio.kernel.rows import TOTAL, Rows, merge
+from keyratio.kernel.rows import TOTAL, Rows, merge, totalled
 from keyratio.storage.capping import sketch_ranges
 from keyratio.storage.connection import Connection
-from keyratio.storage.manifest import CHECKPOINTS, FILES, KINDS, LABELLED, TABLE, TOTALS, UNLISTED
+from keyratio.storage.manifest import CHECKPOINTS, FILES, KINDS, TABLE, UNLISTED
 from keyratio.storage.snapshot import Snapshot, ranges_for
 
 
@@ -47,7 +47,7 @@ def _problems(snapshot: Snapshot) -> set[str]:
         deque(snapshot.notes(kind), 0)
     snapshot.folded(np.array([low for low, _ in sketch_ranges(manifest)], np.uint64))
     for low, high in ranges_for(manifest.nbytes(*KINDS), 4 * MB):
-        table, labelled, totals = (snapshot.read(kind, low, high) for kind in (TABLE, LABELLED, TOTALS))
+        table, (remainders, labelled) = snapshot.read(TABLE, low, high), snapshot.ledger(low, high)
         promoted += len(table.firsts)
         if (table.by_key(np.maximum, table.counts) > table.under(TOTAL)).any():
             problems.add("a key's count under a label exceeds its total")
@@ -55,7 +55,7 @@ def _problems(snapshot: Snapshot) -> set[str]:
             expected = snapshot.with_totals(labelled.among(labelled.exceeding(manifest.settings.floor)))
             if len(merge([table, expected.negated()])) or table.text.tobytes() != expected.text.tobytes():
                 problems.add("the table and the ledger disagree")
-        counted: Rows = table if manifest.frozen else merge([totals.as_label(TOTAL), labelled])
+        counted: Rows = table if manifest.frozen else totalled(remainders, labelled)
         if manifest.exact and ((counted.counts < 0).any() or not np.isin(counted.labels, list(manifest.totals)).all()):
             problems.add("a count is negative, or under an unknown label")
         elif manifest.exact:

@@ -69,7 +69,9 @@ def _fingerprint(path: Path) -> bytes:
 
 def _copy(snapshot: Snapshot, draft: Draft) -> None:
     draft.manifest = snapshot.manifest.without_runs()
-    for kind in (TOTALS, LABELLED, TABLE):
+    ranges = ranges_for(snapshot.manifest.nbytes(TOTALS, LABELLED), draft.stage.budget.step)
+    draft.write_run(TOTALS, ((*bounds, snapshot.remainders(*bounds)) for bounds in ranges))
+    for kind in (LABELLED, TABLE):
         ranges = ranges_for(snapshot.manifest.nbytes(kind), draft.stage.budget.step)
         draft.write_run(kind, ((*bounds, snapshot.read(kind, *bounds)) for bounds in ranges))
     for old in snapshot.manifest.runs[SKETCH]:

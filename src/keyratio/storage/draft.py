@@ -16,6 +16,7 @@ from keyratio.settings import MAX_COUNT
 from keyratio.storage.capping import fold
 from keyratio.storage.connection import Connection
 from keyratio.storage.manifest import (
+    FORMAT,
     LABELLED,
     LEDGER,
     TABLE,
@@ -27,17 +28,17 @@ from keyratio.storage.manifest import (
     seal,
 )
 from keyratio.storage.overdrafts import require_no_overdraft
-from keyratio.storage.promotion import table_change
+from keyratio.storage.promotion import Fresh, table_change
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import Blocks, RunWriter, Stage, size_of
-from keyratio.storage.tiering import merge_due_runs
+from keyratio.storage.tiering import merge_due_runs, merge_spills
 from keyratio.threads import in_order
 
 Notes = Mapping[str, Mapping[str, Any]]  # by kind and name. None deletes a note
 
 
 class Step(NamedTuple):
-    """A hash range, and a thread-safe function that gives its total rows and labelled rows."""
+    """A hash range, and a thread-safe function that gives its remainders and labelled rows."""
 
     low: int
     high: int
@@ -63,6 +64,7 @@ class Draft:
         self.manifest = connection.manifest().copy()
         self.stage = Stage(connection, budget)
         self._published: set[int] | None = None
+        self._seen: set[int] = set()  # the runs whose counts the table has taken in
         self._withdrawn: set[int] = set()
 
     def _tidy(self) -> None:
@@ -71,29 +73,59 @@ class Draft:
         unnamed = self.stage.connection.read(lambda last: set(last.stored_run_ids()) - last.manifest.run_ids())
         unnamed -= self.manifest.run_ids()
         self.stage.drop(Run(run, 0, LAST_KEY, sys.maxsize) for run in unnamed)  # of unknown size
-        merge_due_runs(self.stage, self.manifest, keep=self._published)
         if self._published is None:
-            self._published = self.manifest.run_ids()
+            self._migrate()
+            merge_due_runs(self.stage, self.manifest)
+            self._published, self._seen = self.manifest.run_ids(), self.manifest.run_ids()
+        else:
+            had_seen_all = not any(self._unseen_runs().values())
+            merge_spills(self.stage, self.manifest, self._published if had_seen_all else self._seen)
+            self._seen = self.manifest.run_ids() if had_seen_all else self._seen
 
-    def absorb(self, fresh: Contribution, *, keep_ledger: bool = True) -> int:
-        """Add counts to the ledger and the table, and return the number of labelled rows among them.
+    def _migrate(self) -> None:
+        """Format 1 has whole totals where format 2 has remainders. One transaction swaps the runs."""
+        if self.manifest.format < FORMAT:
+            ranges = ranges_for(self.manifest.nbytes(TOTALS, LABELLED), self.stage.budget.step)
+            self.write_run(
+                TOTALS, self.stage.map(self.manifest, lambda old, ends: (*ends, old.remainders(*ends)), ranges)
+            )
+            self.manifest.format = FORMAT
+            self.commit()
 
-        Without `keep_ledger`, no more may follow.
+    def _unseen_runs(self) -> dict[str, list[Run]]:
+        return {
+            kind: [run for run in self.manifest.runs[kind] if run.id not in self._seen] for kind in (TOTALS, LABELLED)
+        }
+
+    def absorb(self, fresh: Contribution, *, is_last: bool = True, keep_ledger: bool = True) -> int:
+        """Add counts to the ledger, and return the number of labelled rows among them.
+
+        Promotion reads much of the ledger, so it waits for the last counts of a commit, unless a fold may come
+        first. Without `keep_ledger`, no commit may follow this one.
         """
         self._tidy()
         self._add_totals(fresh)
-        writers = {kind: RunWriter(self.stage, kind) for kind in ([TOTALS, LABELLED] * keep_ledger + [TABLE])}
-        before, sizes = self.manifest.copy(), []
+        promotes = (is_last or self.manifest.settings.max_ledger is not None) and not any(self._unseen_runs().values())
+        sizes = self._write(fresh.steps, [TOTALS, LABELLED] * (keep_ledger or not promotes) + [TABLE] * promotes)
+        if not (self._withdrawn and self.manifest.exact):  # what was taken back has to be verified first
+            self._fold_if_due()
+        return sum(sizes)
 
-        def absorb_step(step: Step) -> tuple[dict[str, Blocks], int]:
-            totals, labelled = step.load()
-            sizes.append(len(labelled))
-            change, gained = self.stage.connection.read(lambda old: table_change(old, totals, labelled), before)
-            rows = {TOTALS: totals, LABELLED: labelled, TABLE: change}
+    def _write(self, steps: Iterable[Step], kinds: list[str]) -> list[int]:
+        """A new run of each of the kinds. The table's takes in the steps and every run that it has not seen."""
+        writers = {kind: RunWriter(self.stage, kind) for kind in kinds}
+        before, unseen, sizes = self.manifest.copy(), self._unseen_runs(), []
+
+        def encode(step: Step) -> tuple[dict[str, Blocks], int]:
+            fresh = Fresh(step.low, step.high, *step.load(), unseen)
+            sizes.append(len(fresh.labelled))
+            rows, gained = {TOTALS: fresh.remainders, LABELLED: fresh.labelled}, 0
+            if TABLE in writers:
+                rows[TABLE], gained = self.stage.connection.read(lambda old: table_change(old, fresh), before)
             return {kind: run.encode(rows[kind], step.low, step.high) for kind, run in writers.items()}, gained
 
         for encoded, gained in in_order(
-            self.stage.budget, absorb_step, fresh.steps, lambda step: sum(map(size_of, step[0].values()))
+            self.stage.budget, encode, steps, lambda step: sum(map(size_of, step[0].values()))
         ):
             for kind, blocks in encoded.items():
                 writers[kind].extend(blocks)
@@ -101,15 +133,25 @@ class Draft:
             self.stage.flush_if_full()
         for kind, writer in writers.items():
             self.manifest.runs[kind] += writer.runs()
-        if not (self._withdrawn and self.manifest.exact):  # what was taken back has to be verified first
-            self._fold_if_due()
-        return sum(sizes)
+        if TABLE in writers:
+            self._seen = self.manifest.run_ids()
+        return sizes
+
+    def _promote_spills(self) -> None:
+        if self._published is not None and (runs := [run for runs in self._unseen_runs().values() for run in runs]):
+            self.stage.flush()
+            nothing = Rows.allocate(0, labelled=False), Rows.allocate(0)
+            nbytes = self.manifest.nbytes(LABELLED, TABLE) + sum(run.nbytes for run in runs) // 4
+            self._write(
+                (Step(*ends, lambda: nothing) for ends in ranges_for(nbytes // 2, self.stage.budget.step)), [TABLE]
+            )
 
     def _fold_if_due(self) -> None:
         cap = self.manifest.settings.max_ledger
         if cap is not None and self.manifest.nbytes(*LEDGER) > cap:
             self.stage.flush()
             fold(self.stage, self.manifest, cap)
+            self._seen = self.manifest.run_ids()
 
     def _add_totals(self, fresh: Contribution) -> None:
         manifest = self.manifest
@@ -147,6 +189,7 @@ class Draft:
             keys += len(rows.firsts) if kind == TABLE else 0
             self.stage.flush_if_full()
         self.manifest.runs[kind] = writer.runs()
+        self._seen.add(writer.id)
         if kind == TABLE:
             self.manifest.promoted = keys
 
@@ -173,6 +216,9 @@ class Draft:
 
     def prepare(self, notes: Notes) -> None:
         """Do all that comes before the last transaction."""
+        if self.manifest.format < FORMAT:
+            self._tidy()
+        self._promote_spills()
         if self._withdrawn:
             self._settle_withdrawals()
 

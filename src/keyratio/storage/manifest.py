@@ -71,7 +71,7 @@ class Manifest:
     totals: dict[int, list[int]] = field(default_factory=lambda: {TOTAL: no_occurrences()})  # by label, order
     runs: dict[str, list[Run]] = field(default_factory=lambda: {kind: [] for kind in KINDS})  # oldest first
     note_sums: dict[str, int] = field(default_factory=lambda: {CHECKPOINTS: 0, FILES: 0})
-    format: int = FORMAT  # as it was read. It is always written as FORMAT, which is all that migration takes
+    format: int = field(default_factory=lambda: FORMAT)
 
     @property
     def occurrences(self) -> int:
@@ -96,7 +96,7 @@ class Manifest:
     def encode(self) -> bytes:
         fields = vars(self) | {"settings": asdict(self.settings), "totals": list(self.totals.items())}
         del fields["format"]
-        return MAGIC + FORMAT.to_bytes(4, "little") + seal(fields | {"hash": HASH})
+        return MAGIC + self.format.to_bytes(4, "little") + seal(fields | {"hash": HASH})
 
     @classmethod
     def decode(cls, record: bytes) -> Manifest:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from keyratio.errors import UsageError
-from keyratio.kernel.rows import SEPARATOR, TOTAL, Mask, Rows, merge
+from keyratio.kernel.rows import SEPARATOR, TOTAL, Mask, Rows, totalled
 from keyratio.storage.manifest import LABELLED, TOTALS, Manifest
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import Stage
@@ -16,8 +16,7 @@ def require_no_overdraft(stage: Stage, manifest: Manifest, published: set[int]) 
     fresh = {kind: [run for run in manifest.runs[kind] if run.id not in published] for kind in (TOTALS, LABELLED)}
 
     def check(snapshot: Snapshot, bounds: tuple[int, int]) -> None:
-        totals, labelled = (snapshot.read(kind, *bounds, runs) for kind, runs in fresh.items())
-        changes = merge([totals.as_label(TOTAL), labelled])
+        changes = totalled(*(snapshot.read(kind, *bounds, runs, text=False) for kind, runs in fresh.items()))
         keys = changes.distinct[_overdrawn(changes)]
         rows = snapshot.with_totals(snapshot.select(LABELLED, keys), keys=keys)
         for text in rows.texts(rows.firsts[_overdrawn(rows)][:1]):

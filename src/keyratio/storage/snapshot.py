@@ -9,7 +9,7 @@ import numpy as np
 
 from keyratio.errors import DamagedError
 from keyratio.kernel import blocks, sketching
-from keyratio.kernel.rows import TOTAL, Integers, Keys, Rows, hash_ranges, merge
+from keyratio.kernel.rows import Integers, Keys, Rows, hash_ranges, merge, totalled
 from keyratio.storage.manifest import (
     CHECKPOINTS,
     LABELLED,
@@ -80,28 +80,46 @@ class Snapshot:
     def checkpoints(self) -> dict[str, Any]:
         return dict(sorted(self.notes(CHECKPOINTS)))
 
-    def read(self, kind: str, low: int, high: int, runs: Sequence[Run] | None = None) -> Rows:
-        """The summed rows of a hash range."""
-        runs = self.manifest.runs[kind] if runs is None else runs
-        return merge([self._read_run(kind, run, low, high) for run in runs], labelled=kind != TOTALS)
+    def read(
+        self,
+        kind: str,
+        low: int,
+        high: int,
+        runs: Sequence[Run] | None = None,
+        *,
+        text: bool = True,
+        labels: tuple[int, int] | None = None,
+    ) -> Rows:
+        """The summed rows of a hash range. With `labels`, only the totals and the rows under those two."""
+        parts = []
+        for run in self.manifest.runs[kind] if runs is None else runs:
+            if (first := max(low, run.low)) <= (last := min(high, run.high)):
+                parts.append(blocks.read_range(self.fetch, run.id, _detail(kind, text), first, last, labels))
+        return merge(parts, labelled=kind != TOTALS)
 
-    def _read_run(self, kind: str, run: Run, low: int, high: int) -> Rows:
-        low, high = max(low, run.low), min(high, run.high)
-        if low > high:
-            return Rows.allocate(0, labelled=kind != TOTALS)
-        return blocks.read_range(self.fetch, run.id, kind != TOTALS, low, high)
-
-    def select(self, kind: str, keys: Keys) -> Rows:
+    def select(self, kind: str, keys: Keys, runs: Sequence[Run] | None = None, *, text: bool = True) -> Rows:
         """The summed rows of sorted, distinct keys."""
         parts = []
-        for run in self.manifest.runs[kind] if len(keys) else ():
+        for run in (self.manifest.runs[kind] if runs is None else runs) if len(keys) else ():
             low, high = int(keys[0]), int(keys[-1])
-            if run.bytes_between(low, high) < 16 * len(keys):  # fewer rows than keys
-                parts.append(self._read_run(kind, run, low, high).among(keys))
+            if run.bytes_between(low, high) < 64 * len(keys):  # cheaper than a search for each key
+                parts.append(self.read(kind, low, high, [run], text=text).among(keys))
             else:
                 inside = Rows(keys, keys.view(np.int64)).between(run.low, run.high).keys
-                parts.append(blocks.read_keys(self.fetch, run.id, kind != TOTALS, inside))
+                parts.append(blocks.read_keys(self.fetch, run.id, _detail(kind, text), inside))
         return merge(parts, labelled=kind != TOTALS)
+
+    def remainders(self, low: int, high: int) -> Rows:
+        """What each key's total has beyond the sum of its counts under labels."""
+        runs: list[Run] | None = None if self.manifest.format == 1 else []
+        return self._as_remainders(self.read(TOTALS, low, high), self.read(LABELLED, low, high, runs, text=False))
+
+    def ledger(self, low: int, high: int) -> tuple[Rows, Rows]:
+        return self.remainders(low, high), self.read(LABELLED, low, high)
+
+    def _as_remainders(self, stored: Rows, labelled: Rows) -> Rows:
+        """Format 1 stored whole totals."""
+        return stored if self.manifest.format > 1 else merge([stored, labelled.per_key().negated()], labelled=False)
 
     def folded(self, keys: Keys) -> Integers:
         """An upper bound on the part of each key's total that went into the sketch."""
@@ -109,22 +127,34 @@ class Snapshot:
             return sketching.estimate(self.fetch, run.id, np.ascontiguousarray(keys))
         return np.zeros(len(keys), np.int64)
 
-    def with_totals(self, labelled: Rows, *fresh_totals: Rows, keys: Keys | None = None) -> Rows:
-        """Table rows: labelled rows, with each key's total from the ledger in front; or those of `keys`."""
+    def with_totals(self, labelled: Rows, *fresh_remainders: Rows, keys: Keys | None = None) -> Rows:
+        """Table rows, from all the labelled rows of some keys; or of `keys`, of which some may have none."""
         keys = labelled.distinct if keys is None else keys
-        parts = [self.select(TOTALS, keys), *(totals.among(keys) for totals in fresh_totals)]
+        parts = [
+            self._as_remainders(self.select(TOTALS, keys), labelled),
+            *(rows.among(keys) for rows in fresh_remainders),
+        ]
         if self.manifest.runs[SKETCH]:
             folded = self.folded(keys)
             parts.append(Rows(keys, folded).take(folded > 0))
-        return merge([merge(parts, labelled=False).as_label(TOTAL), labelled])
+        return totalled(merge(parts, labelled=False), labelled)
 
     def from_ledger(self, low: int, high: int, floor: int) -> Rows:
         """The rows that the table would hold if counts above `floor` were promoted."""
         labelled = self.read(LABELLED, low, high)
         return self.with_totals(labelled.among(labelled.exceeding(floor)))
 
-    def scan(self, floor: int, step: int) -> Iterator[tuple[tuple[int, int], Rows]]:
-        """Table rows for at least the keys with a count above `floor`, a hash range at a time."""
+    def scan(
+        self, floor: int, step: int, labels: tuple[int, int] | None = None
+    ) -> Iterator[tuple[tuple[int, int], Rows]]:
+        """Table rows for at least the keys with a count above `floor`, a hash range at a time.
+
+        Given two `labels`, rows under others may be left out.
+        """
         in_table = floor >= self.manifest.settings.floor
-        for low, high in ranges_for(self.manifest.nbytes(TABLE if in_table else LABELLED), step):
-            yield (low, high), self.read(TABLE, low, high) if in_table else self.from_ledger(low, high, floor)
+        for ends in ranges_for(self.manifest.nbytes(TABLE if in_table else LABELLED), step):
+            yield ends, self.read(TABLE, *ends, labels=labels) if in_table else self.from_ledger(*ends, floor)
+
+
+def _detail(kind: str, text: bool) -> int:
+    return blocks.WITH_COUNTS if kind == TOTALS else blocks.WITH_TEXT if text else blocks.WITH_LABELS

@@ -15,16 +15,25 @@ MOST_REPETITION = 1.4  # rows stored for each row that a full merge would leave
 SAMPLE_BYTES = 32 << 10
 
 
-def merge_due_runs(stage: Stage, manifest: Manifest, *, keep: set[int] | None) -> None:
-    """Merge runs of `manifest`, in place. Runs in `keep` are left alone; with None, each step is published."""
+def merge_due_runs(stage: Stage, manifest: Manifest) -> None:
+    """Merge runs of the last commit's `manifest`, in place. Each step is published."""
     merged = False
     for kind in (TOTALS, LABELLED, TABLE):
-        runs = manifest.runs[kind]
-        fixed = sum(run.id in (keep or ()) for run in runs)
-        if (first := _first_due(stage, manifest, kind, runs[fixed:])) is not None:
-            _merge(stage, manifest, kind, fixed + first, publish=keep is None)
+        if (first := _first_due(stage, manifest, kind, manifest.runs[kind])) is not None:
+            _merge(stage, manifest, kind, first, publish=True)
             merged = True
-    stage.flush(manifest if merged and keep is None else None)
+    stage.flush(manifest if merged else None)
+
+
+def merge_spills(stage: Stage, manifest: Manifest, keep: set[int]) -> None:
+    """Merge a draft's own runs, but for those in `keep`. No reader waits on them, so many may gather first."""
+    for kind in (TOTALS, LABELLED, TABLE):
+        runs = manifest.runs[kind]
+        fixed = sum(run.id in keep for run in runs)
+        gathered = MOST_RUNS if manifest.settings.max_ledger is None else 1
+        if len(runs) - fixed > gathered and (first := _first_due(stage, manifest, kind, runs[fixed:])) is not None:
+            _merge(stage, manifest, kind, fixed + first, publish=False)
+    stage.flush()
 
 
 def _first_due(stage: Stage, manifest: Manifest, kind: str, runs: Sequence[Run]) -> int | None:

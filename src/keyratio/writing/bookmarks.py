@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64_digest
 
 from keyratio.errors import InputError
-from keyratio.reading.opened import Dialect
+from keyratio.reading.formats import Dialect
 from keyratio.reading.options import Reading
 from keyratio.reading.source import NO_STAMP, Source, Stamp
 from keyratio.reading.stream import HEAD_BYTES, Position, Stream

@@ -160,7 +160,7 @@ class Ingestion:
     def _visit(self, visits: list[Visit], count: Count) -> list[Visit]:
         """Return those that were left for want of the label field."""
         self._abandoned: set[str] = set()
-        self._skipped, self._read_records = 0, False
+        self._skipped, self._read_records, self._ends_to_come = 0, False, 0
         by_path, unlabelled = {visit.source.real: visit for visit in visits}, []
         with closing(count(visits)) as outcomes:
             for outcome in outcomes:
@@ -175,7 +175,7 @@ class Ingestion:
                     elif outcome.bookmark.finished:
                         self._leave(visit.source)
                         unlabelled.append(visit)
-                if self.writer.between_records and time.monotonic() >= self._due:
+                if self.writer.between_records and not self._ends_to_come and time.monotonic() >= self._due:
                     self._commit()
         self.writer.keep() if self.writer.between_records else self.writer.abandon()
         self.added.bad_records += self._skipped
@@ -189,7 +189,7 @@ class Ingestion:
         self.writer.add(outcome.entries)
         self._skipped += outcome.skipped
         self._has_label_field |= outcome.has_label_field
-        self._read_records = True
+        self._read_records, self._ends_to_come = True, outcome.companions + 1 if outcome.companions > 0 else 0
         if source.pipe and not self._lacks_label_field(visit):  # it cannot be read again
             self.writer.keep()
         if outcome.error:
@@ -209,6 +209,7 @@ class Ingestion:
             self.added.already_counted += [source.path] * (not is_new)
             self._note_waiting(source.path, bookmark.waiting)
             self.writer.keep()
+            self._ends_to_come = max(self._ends_to_come - 1, 0)
             self.added.bad_records += self._skipped
             self._skipped, self._read_records = 0, False
             if source.pipe:

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 from keyratio.budget import Budget
 from keyratio.errors import BadRecord, InputError
 from keyratio.kernel.slabs import SlabMaker
 from keyratio.kernel.tokens import Tokens
 from keyratio.labels import LabelIds
-from keyratio.reading.records import Record
+from keyratio.reading.feeding import Feed
+from keyratio.reading.records import Chunk
 from keyratio.reading.source import Source
 from keyratio.reading.stream import STDIN
 from keyratio.settings import Settings
@@ -20,9 +23,11 @@ from keyratio.threads import in_order
 from keyratio.writing.tally import Arena, Entry, Tally
 from keyratio.writing.visits import Event, Failed, Reached, Span, Work
 
+_FILE_WEIGHT = 1024  # so that a parcel holds only so many
+
 
 class Counted(NamedTuple):
-    """Work after a thread has been through it. If `error` is set, the entries stop before the bad record."""
+    """Work, or a part of it, after a thread has been through it. With an `error`, it stops before the bad record."""
 
     source: Source
     entries: list[Entry]
@@ -30,6 +35,12 @@ class Counted(NamedTuple):
     skipped: int = 0
     has_label_field: bool = False
     error: InputError | None = None
+    is_torn: bool = False  # earlier entries hold a part of the bad record
+    companions: int = 0  # the number of files after this one whose counts it has too
+
+
+class _Parcel(list[Work | Reached]):
+    """The events of several small files, which are parsed as one."""
 
 
 Outcome = Counted | Reached | Failed | None
@@ -52,12 +63,14 @@ class Intake:
         self._limit = min(self.budget.tally, (self.settings.max_ledger or 2**63) // 2)
         characters = 4 if self.settings.tokenizer == "chars" else 1
         self.chunk_size = max(1024, min(self.budget.chunk, self._limit // 8) // len(self.settings.orders) // characters)
+        self.weight_limit = self.chunk_size // 2
         self.has_label_field = False
+        self._held_bytes = 0
         self._arena = Arena(self.budget)
         self._idle: list[tuple[Tokens, SlabMaker]] = []
 
     def add(self, entries: Iterable[Entry]) -> None:
-        if self.tally.nbytes >= self._limit:
+        if self.tally.nbytes >= max(self._limit - self._held_bytes, self._limit // 16) or self.tally.is_too_wide:
             self.spill()
         self.tally.extend(entries)
 
@@ -68,31 +81,83 @@ class Intake:
         maker = self.new_maker() if self.new_maker else SlabMaker(*self.settings.ngrams)
         return self.settings.new_tokens(self.label_ids), maker
 
+    def _take_bench(self) -> tuple[Tokens, SlabMaker]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self.workbench()
+
     def entry(self, tokens: Tokens, maker: SlabMaker, sign: int = 1) -> Entry:
         """Empty a token buffer."""
         return Entry.of_slab(maker.make(tokens, self._arena.allocate), sign)
 
     def count(self, events: Iterable[Event]) -> Generator[Outcome]:
         """The same events in the same order, with the work done."""
-        return in_order(self.budget, self._count, events, only=Work)
+        with closing(in_order(self.budget, self._begin, self._parcelled(events), only=Work | _Parcel)) as results:
+            for outcomes in results:
+                yield from outcomes
 
-    def _count(self, work: Event) -> Outcome:
-        if not isinstance(work, Work):
-            return work
+    def _parcelled(self, events: Iterable[Event]) -> Iterator[Event | _Parcel]:
+        parcel, size, room = _Parcel(), 0, 0  # the first parcels are small, so that a run soon shows progress
+        for event in events:
+            whole = event.chunk.whole if isinstance(event, Work) and event.sign > 0 and not event.source.pipe else None
+            if parcel and not isinstance(event, Reached):
+                first: Any = parcel[0]
+                if not whole or whole[0] is not first.chunk.whole[0] or size + len(whole[1]) > room:
+                    yield parcel
+                    parcel, size, room = _Parcel(), 0, min(2 * room + _FILE_WEIGHT, self.chunk_size)
+            if isinstance(event, Work | Reached) and (whole or (parcel and isinstance(event, Reached))):
+                parcel.append(event)
+                size += len(whole[1]) + _FILE_WEIGHT if whole else 0
+            else:
+                yield event
+        if parcel:
+            yield parcel
+
+    def _begin(self, item: Event | _Parcel) -> Iterable[Outcome]:
+        """A chunk can stand for any amount of counts, so a thread makes only the first. The caller makes the rest."""
+        if isinstance(item, _Parcel):
+            return self._together(item) or chain.from_iterable(map(self._begin, item))
+        if not isinstance(item, Work):
+            return [item]
+        self._held_bytes = item.chunk.held_bytes
+        outcomes = self._counted(item)
+        return chain(list(islice(outcomes, 3)), outcomes)
+
+    def _together(self, parcel: _Parcel) -> list[Outcome] | None:
+        """None if a file has to be counted alone, such as to locate a bad record."""
+        works = [event for event in parcel if isinstance(event, Work)]
+        source, format = works[0].source, works[0].chunk.whole[0]  # type: ignore[index]
+        data = format.between_files.join([work.chunk.whole[1] for work in works])  # type: ignore[index]
+        done = list(islice(self._counted(Work(source, Chunk(partial(format.parse, data, 1)))), 4))
+        if len(done) > 3 or any(counted.error or counted.skipped for counted in done):
+            return None
+        entries = [entry for counted in done for entry in counted.entries]
+        joint = Counted(source, entries, sum(work.bytes_read for work in works), 0, done[0].has_label_field)
+        if source.reading.label_field and not joint.has_label_field:
+            return None
+        ends = [event for event in parcel if isinstance(event, Reached)]
+        return [joint._replace(companions=len(ends) - 1), *ends]
+
+    def _counted(self, work: Work) -> Iterator[Counted]:
         source, chunk, sign, bytes_read = work
-        try:
-            bench = self._idle.pop()
-        except IndexError:
-            bench = self.workbench()
-        skipped, error = 0, None
-        for record, fault in faults(chunk.records, bench[0]):
-            if not source.reading.skip_bad:
-                error = located(source, record, fault)
+        assert chunk.load is not None
+        records, (tokens, maker) = chunk.load(), self._take_bench()
+        counted = Counted(source, [], bytes_read, 0, records.labels is not None)
+        feed, skipped = Feed(records, tokens, source.reading, self.weight_limit), 0
+        for fault in feed:
+            if fault is None:
+                yield counted._replace(entries=[self.entry(tokens, maker, sign)])
+            elif source.reading.skip_bad:
+                skipped += sign > 0
+            else:
+                counted = counted._replace(error=located(source, *fault), is_torn=feed.is_torn)
                 break
-            skipped += sign > 0
-        entries = [self.entry(*bench, sign), *(Entry.of_table(table, self.label_ids, sign) for table in chunk.tables)]
-        self._idle.append(bench)
-        return Counted(source, entries, bytes_read, skipped, chunk.has_label_field, error)
+        entries = [self.entry(tokens, maker, sign)]
+        entries += [Entry.of_table(records.table, self.label_ids, sign)] if records.table else []
+        tokens.clear()
+        self._idle.append((tokens, maker))
+        yield counted._replace(entries=entries, skipped=skipped)
 
     def read(self, spans: Iterable[Span], see: Callable[[Counted], None] | None = None) -> int:
         """Count all the spans, or raise. Return the number of records skipped."""
@@ -110,20 +175,7 @@ class Intake:
         return skipped
 
 
-def faults(records: list[Record], tokens: Tokens) -> Iterator[tuple[Record, BadRecord]]:
-    """Add records to the buffer, yielding each bad one in its turn."""
-    for bulk in records:
-        try:
-            bulk.add_to(tokens)
-        except BadRecord:
-            for record in bulk.singly():
-                try:
-                    record.add_to(tokens)
-                except BadRecord as fault:
-                    yield record, fault
-
-
-def located(source: Source, record: Record, fault: BadRecord) -> InputError:
-    name = "<stdin>" if source.path == STDIN else source.path
+def located(source: Source, line: int, fault: BadRecord) -> InputError:
     cause = str(fault).replace("not valid UTF-8", f"not valid {source.reading.encoding.upper()}")
-    return InputError(f"{name}:{record.line + fault.line}: {cause}")
+    place = f"{'<stdin>' if source.path == STDIN else source.path}:{line}" if source.path else f"document {line}"
+    return InputError(f"{place}: {cause}")

@@ -297,7 +297,7 @@ class Planner:
         options = source.reading.saved
         same_format = options.get("format") == bookmark.options.get("format")
         return _alike(bookmark.options, options) and (
-            same_format or not bookmark.format or source.peek().format == bookmark.format
+            same_format or not bookmark.format or source.peek().name == bookmark.format
         )
 
     @staticmethod

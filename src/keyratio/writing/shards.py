@@ -17,7 +17,7 @@ from keyratio.threads import in_order
 from keyratio.writing.intake import Intake
 from keyratio.writing.visits import Span
 
-Part = tuple[Rows, Rows]  # total rows and labelled rows
+Part = tuple[Rows, Rows]  # remainders and labelled rows
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -14,13 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyratio.budget import MB, Budget
+from keyratio.errors import UsageError
 from keyratio.kernel.reducing import reduce
-from keyratio.kernel.rows import TOTAL, Rows, hash_ranges, merge
+from keyratio.kernel.rows import TOTAL, Integers, Rows, hash_ranges, merge
 from keyratio.kernel.slabs import BUCKETS, Slab, release_freed_memory
 from keyratio.labels import LabelIds
-from keyratio.reading.records import Table
+from keyratio.reading.records import CountTable
+from keyratio.settings import MAX_COUNT, MAX_ORDER
 from keyratio.storage.draft import Contribution, Step
-from keyratio.storage.manifest import add_totals
 
 _ROWS_OVERHEAD = 1024
 
@@ -63,9 +64,13 @@ class Arena:
 
 
 class Entry(NamedTuple):
-    """Counts in memory: a slab, or rows. `totals` are by label and order, and `reduced_bytes` bounds them as rows."""
+    """Counts in memory: a slab, or rows. `totals` has a row for each of `labels`, by order.
 
-    totals: Mapping[int, list[int]]
+    `reduced_bytes` bounds their size as rows.
+    """
+
+    labels: NDArray[np.uint16]
+    totals: Integers
     sign: int
     nbytes: int
     reduced_bytes: int
@@ -75,24 +80,25 @@ class Entry(NamedTuple):
     @classmethod
     def of_slab(cls, slab: Slab, sign: int = 1) -> Entry:
         """A sign of -1 takes the occurrences back."""
-        met = np.flatnonzero(slab.totals.any(axis=1)).tolist()
-        totals = {label: [0, *slab.totals[label, 1:].tolist()] for label in met}
         if sign < 0:
-            return cls._of_rows(totals, sign, *reduce([slab], 0, BUCKETS))
-        return cls(totals, sign, slab.nbytes, slab.reduced_bytes, slab)
+            return cls._of_rows(slab.labels, slab.totals, sign, *reduce([slab], 0, BUCKETS))
+        return cls(slab.labels, slab.totals, sign, slab.nbytes, slab.reduced_bytes, slab)
 
     @classmethod
-    def of_table(cls, table: Table, label_ids: LabelIds, sign: int = 1) -> Entry:
-        labels = [label_ids[name] for name in table.labels]
-        labelled = merge([table.rows.as_label(label) for label in labels])
-        totals = dict.fromkeys((TOTAL, *labels), table.totals)
-        return cls._of_rows(totals, sign, Rows(table.rows.keys, table.rows.counts), labelled)
+    def of_table(cls, table: CountTable, label_ids: LabelIds, sign: int = 1) -> Entry:
+        labels = np.array([TOTAL, *(label_ids[name] for name in table.labels)], np.uint16)
+        labelled = merge([table.rows.as_label(label) for label in labels[1:].tolist()])
+        remainders = Rows(table.rows.keys, table.rows.counts * (2 - len(labels)))
+        totals = np.array([table.totals] * len(labels), np.int64)
+        return cls._of_rows(labels, totals, sign, remainders.take(remainders.counts != 0), labelled)
 
     @classmethod
-    def _of_rows(cls, by_order: Mapping[int, list[int]], sign: int, totals: Rows, labelled: Rows) -> Entry:
-        rows = (totals, labelled) if sign > 0 else (totals.negated(), labelled.negated())
-        nbytes = totals.nbytes + labelled.nbytes + _ROWS_OVERHEAD
-        return cls(by_order, sign, nbytes, totals.nbytes + 3 * labelled.nbytes, rows=rows)
+    def _of_rows(
+        cls, labels: NDArray[np.uint16], totals: Integers, sign: int, remainders: Rows, labelled: Rows
+    ) -> Entry:
+        rows = (remainders, labelled) if sign > 0 else (remainders.negated(), labelled.negated())
+        nbytes = remainders.nbytes + labelled.nbytes + totals.nbytes + _ROWS_OVERHEAD
+        return cls(labels, totals, sign, nbytes, remainders.nbytes + 3 * labelled.nbytes, rows=rows)
 
 
 class Tally:
@@ -102,7 +108,12 @@ class Tally:
         self._label_ids, self._budget = label_ids, budget
         self._was_full = False
         self._entries: list[Entry] = []
-        self.nbytes = 0
+        self.nbytes = self._reduced_bytes = 0
+
+    @property
+    def is_too_wide(self) -> bool:
+        """Whether even the narrowest step would be too large, as when keys are long."""
+        return self._reduced_bytes > BUCKETS * self._budget.step
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -112,31 +123,38 @@ class Tally:
             release_freed_memory()  # what the last drain left behind
             self._was_full = False
         for entry in entries:
-            if entry.totals:
+            if len(entry.labels) > 1 or entry.totals.any():
                 self._entries.append(entry)
                 self.nbytes += entry.nbytes
+                self._reduced_bytes += entry.reduced_bytes
 
     def cut(self, length: int) -> list[Entry]:
         """Take out all but the oldest entries."""
         self._entries, rest = self._entries[:length], self._entries[length:]
         self.nbytes -= sum(entry.nbytes for entry in rest)
+        self._reduced_bytes -= sum(entry.reduced_bytes for entry in rest)
         return rest
 
     def drain(self, step_count: int | None = None) -> Contribution:
         """Hand everything over, in a power of two of equal hash ranges."""
         self._was_full = self.nbytes >= self._budget.tally
         entries = self.cut(0)
-        totals: dict[int, list[int]] = {}
+        sums = np.zeros((self._label_ids.count, MAX_ORDER + 1), np.int64)
+        met = np.zeros((2, len(sums)), np.bool_)  # in entries that add, and in those that take back
         for entry in entries:
-            for label, by_order in entry.totals.items():
-                add_totals(totals, label, by_order, entry.sign)
+            sums[entry.labels] += entry.sign * entry.totals
+            met[int(entry.sign < 0), entry.labels] = True
+        if sum(int(count) for entry in entries for count in entry.totals[0, 1:]) > MAX_COUNT:
+            raise UsageError(f"the total would pass the limit of {MAX_COUNT:,}; check the counts")
+        labels = np.flatnonzero(met.any(axis=0))
+        totals = dict(zip(labels.tolist(), sums[labels].tolist(), strict=True))
         wanted = sum(entry.reduced_bytes for entry in entries) // self._budget.step
         slabs, rows = [entry.slab for entry in entries if entry.slab], [entry.rows for entry in entries if entry.rows]
         return Contribution(
             {self._label_ids.names[label]: label for label in totals if label != TOTAL},
             totals,
             _steps(slabs, rows, step_count or min(BUCKETS, 1 << wanted.bit_length())),
-            frozenset(label for entry in entries if entry.sign < 0 for label in entry.totals),
+            frozenset(np.flatnonzero(met[1]).tolist()),
         )
 
 

@@ -8,7 +8,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from keyratio.errors import Changed, InputError
-from keyratio.reading.opened import Dialect, Opened
+from keyratio.reading.formats import Dialect
+from keyratio.reading.reader import Reader
 from keyratio.reading.records import Chunk
 from keyratio.reading.source import Source
 from keyratio.reading.stream import HEAD_BYTES, Position
@@ -56,10 +57,11 @@ class Span(NamedTuple):
 
     def work(self, settings: Settings, size: int) -> Iterator[Work | None]:
         stop = self.stop
-        with self.source.open(settings, size, dialect=self.dialect, stop=stop, may_wait=stop is not None) as opened:
-            for chunk in opened.chunks(self.start, verify=not self.alone):
-                yield Work(self.source, chunk, self.sign, opened.stream.bytes_read()) if chunk else None
-            if stop and opened.stream.digest_at(stop.end) != stop.digest:
+        with self.source.open(settings, size, dialect=self.dialect, stop=stop, may_wait=stop is not None) as reader:
+            for chunk in reader.chunks(self.start, verify=not self.alone):
+                if chunk is None or chunk.load:
+                    yield Work(self.source, chunk, self.sign, reader.stream.bytes_read()) if chunk else None
+            if stop and reader.stream.digest_at(stop.end) != stop.digest:
                 raise Changed.file(self.source.path)
 
     def on_its_own(self) -> Span:
@@ -93,10 +95,10 @@ class Visit(NamedTuple):
         """They end with a finished bookmark or a failure, unless `stop` is set. Skimming finds bookmarks alone."""
         source, dialect = self.source, self.bookmark.dialect if self.bookmark.position.settled else None
         try:
-            with source.open(settings, size, dialect=dialect, skimming=skimming, may_wait=not source.pipe) as opened:
-                for event in self._events(opened, settings, size, skimming):
+            with source.open(settings, size, dialect=dialect, skimming=skimming, may_wait=not source.pipe) as reader:
+                for event in self._events(reader, settings, size, skimming):
                     yield event
-                    if stop and stop.is_set() and opened.stream.wind_down() and self._may_stop_after(event):
+                    if stop and stop.is_set() and reader.stream.wind_down() and self._may_stop_after(event):
                         return
         except InputError as error:
             yield Failed(source, error)
@@ -105,23 +107,24 @@ class Visit(NamedTuple):
         """Nothing that has been taken from a pipe may be dropped, and a file's work is followed by its bookmark."""
         return event is None if self.source.pipe else not (isinstance(event, Work) and event.chunk.position)
 
-    def _events(self, opened: Opened, settings: Settings, size: int, skimming: bool) -> Iterator[Event]:
-        source, bookmark, stream = self.source, self.bookmark, opened.stream
+    def _events(self, reader: Reader, settings: Settings, size: int, skimming: bool) -> Iterator[Event]:
+        source, bookmark, stream = self.source, self.bookmark, reader.stream
         start = bookmark.position
-        stream.fill(HEAD_BYTES if start.end else 0)
-        if not Head.of(stream, HEAD_BYTES).marks.startswith(bookmark.head.marks):
-            raise Changed.file(source.path)
+        if start.end:
+            stream.fill(HEAD_BYTES)
+            if not Head.of(stream, HEAD_BYTES).marks.startswith(bookmark.head.marks):
+                raise Changed.file(source.path)
         for span in [] if skimming else self.withdrawal:
             yield from span.work(settings, size)
-        for chunk in opened.chunks(start, verify=True):
-            if not skimming and (chunk is None or chunk.records or chunk.tables):
+        for chunk in reader.chunks(start, verify=True):
+            if not skimming and (chunk is None or chunk.load):
                 yield Work(source, chunk, 1, stream.bytes_read()) if chunk else None
             if chunk and chunk.position:
-                same_head = bookmark.head.marks and min(bookmark.position.end, chunk.position.end) >= HEAD_BYTES
-                head = bookmark.head if same_head else Head.of(stream, chunk.position.end)
-                bookmark = bookmark._replace(dialect=opened.dialect, position=chunk.position, head=head)
-                yield Reached(source, bookmark)
-        yield Reached(source, bookmark._replace(finished=True, owed=False, waiting=opened.waiting))
+                head = Head.of(stream, chunk.position.end)
+                bookmark = bookmark._replace(dialect=reader.dialect, position=chunk.position, head=head)
+                if not chunk.whole:
+                    yield Reached(source, bookmark)
+        yield Reached(source, bookmark._replace(finished=True, owed=False, waiting=reader.waiting))
 
     def skim(self, settings: Settings) -> Bookmark:
         """The bookmark that counting the rest would leave."""

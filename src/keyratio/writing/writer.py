@@ -26,8 +26,8 @@ log = logging.getLogger("keyratio")
 class Writer:
     """Threads write in turns. Within a turn, counts are *open* until `keep`, and `abandon` drops the open ones.
 
-    When the tally fills, a *resumable* turn commits up to its last bookmark. Any other spills to the draft, where
-    nothing shows before `commit`.
+    A full tally spills to the draft, where nothing shows before `commit`. A *resumable* turn then keeps the counts
+    up to its last bookmark.
     """
 
     intake: Intake
@@ -111,31 +111,31 @@ class Writer:
         self.intake.add(entries)
         self.between_records = False
 
-    def absorb(self, fresh: Contribution, *, keep_ledger: bool = True) -> None:
+    def absorb(self, fresh: Contribution, *, is_last: bool = True, keep_ledger: bool = True) -> None:
         """Write counts to the draft."""
 
         def write() -> None:
-            self.labelled_rows += self.draft.absorb(fresh, keep_ledger=keep_ledger)
+            self.labelled_rows += self.draft.absorb(fresh, is_last=is_last, keep_ledger=keep_ledger)
 
         self._draft_ngrams += sum(fresh.totals.get(TOTAL, [])[1:])
         self._store(write)
 
-    def spill(self, *, keep_ledger: bool = True) -> None:
+    def spill(self, *, is_last: bool = True, keep_ledger: bool = True) -> None:
         if self.intake.tally:
-            self.absorb(self.intake.tally.drain(), keep_ledger=keep_ledger)
+            self.absorb(self.intake.tally.drain(), is_last=is_last, keep_ledger=keep_ledger)
         self._kept_entries = 0
 
     def _make_room(self) -> None:
         if self._resumable and self.between_records:
-            return self.commit()
-        if self._resumable and not self._draft_is_open:  # so that the draft can be dropped with the open counts
+            self.keep()
+        elif self._resumable and not self._draft_is_open:  # so that the draft can be dropped with the open counts
             entries, reached = self.intake.tally.cut(self._kept_entries), self._reached
             self._reached = None
             self.commit()
             self.intake.tally.extend(entries)
             self._reached, self.between_records = reached, False
-        self._draft_is_open = True
-        self.spill()
+        self._draft_is_open = not self.between_records
+        self.spill(is_last=False)
 
     # Progress
 

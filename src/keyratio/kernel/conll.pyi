@@ -1,0 +1,6 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def token_lines(data: Any, layout: Any) -> NDArray[np.int64]: ...

@@ -1,0 +1,31 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keyratio.kernel.tokens import Tokens
+
+TEXT: int
+MORE_TEXT: int
+TOKEN: int
+MORE_TOKEN: int
+
+def add_tagged(tokens: Tokens, words: list[str], tags: list[tuple[int, ...]], labels: tuple[str, ...]) -> int: ...
+
+class Feeder:
+    record: int
+    is_midway: bool
+    def __init__(
+        self,
+        texts: Any,
+        labels: NDArray[np.uint16],
+        label_bounds: NDArray[np.int64],
+        shared: NDArray[np.uint16],
+        marks: NDArray[np.int32],
+        tags: NDArray[np.int32],
+        refused: NDArray[np.uint8],
+        ends: NDArray[np.int64],
+        goes_on: bool,
+    ) -> None: ...
+    def fill(self, tokens: Tokens, limit: int) -> None: ...
+    def skip(self) -> None: ...

@@ -1,0 +1,203 @@
+"""Sum labelled counts into sorted rows, a cache-sized range of keys at a time.
+
+A hash table sums equal (key, label) pairs. Keys are uniform, so counting sorts on the label and then on the key's
+leading bits leave an insertion sort almost nothing to do. The cost of a row does not depend on how many parts or
+labels there are.
+"""
+
+from cpython.mem cimport PyMem_RawCalloc as calloc, PyMem_RawFree as free
+from libc.stdlib cimport qsort
+from libc.string cimport memcpy, memset
+
+from keyratio.kernel.bits cimport IS_SANITIZED, prefetch, reserve, u16
+from keyratio.kernel.merging cimport Columns, columns_of
+
+import numpy as np
+
+cdef enum:
+    ROWS_AT_ONCE = 4096
+
+
+cdef inline bint precedes(const Item* a, const Item* b) noexcept nogil:
+    return (a.key < b.key) | ((a.key == b.key) & (a.tag < b.tag))
+
+
+cdef int compare(const void* a, const void* b) noexcept nogil:
+    return precedes(<Item*>b, <Item*>a) - precedes(<Item*>a, <Item*>b)
+
+
+cdef inline u32 cell_of(const Item* item, int shift, u64 low, u64 scale) noexcept nogil:
+    return high_product(item.key - low, scale) if shift < 0 else item.tag >> shift & 255
+
+
+cdef inline void distribute(
+    const Item* items, Item* out, Py_ssize_t count, u32* places, Py_ssize_t cells, int shift, u64 low, u64 scale
+) noexcept nogil:
+    """A stable counting sort: on a byte of the label, or for a negative shift, on the key."""
+    cdef Py_ssize_t i
+    cdef u32 cell
+    memset(places, 0, 4 * (cells + 1))
+    for i in range(count):
+        places[cell_of(items + i, shift, low, scale) + 1] += 1
+    for i in range(cells):
+        places[i + 1] += places[i]
+    for i in range(count):
+        cell = cell_of(items + i, shift, low, scale)
+        out[places[cell]] = items[i]
+        places[cell] += 1
+
+
+cdef void finish_sorting(Item* items, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i, j, moves = 0
+    cdef Item moving
+    for i in range(1, count):
+        if precedes(items + i, items + i - 1):
+            moving, j = items[i], i
+            while j > 0 and precedes(&moving, items + j - 1):
+                items[j] = items[j - 1]
+                j -= 1
+            items[j], moves = moving, moves + i - j
+            if moves > 16 * count:  # keys with very many labels share a cell
+                qsort(items, count, sizeof(Item), compare)
+                return
+
+
+cdef inline void copy_text(u8* to, const u8* text, u32 size) noexcept nogil:
+    """A fixed size compiles to two moves. Reading past the end is harmless within one page."""
+    if size <= 32 and <size_t>text & 4095 <= 4096 - 32 and text and not IS_SANITIZED:
+        memcpy(to, text, 32)
+    elif size:
+        memcpy(to, text, size)
+
+
+cdef class Summer:
+    """For each range, in order: `begin`, `put` its counts in `table`, and `end`."""
+
+    def __cinit__(self):
+        self.spare, self.places = Memory(), Memory()
+        self.keys, self.counts, self.labels, self.offsets, self.text = Memory(), Memory(), Memory(), Memory(), Memory()
+
+    def __dealloc__(self):
+        free(self.table.slots)
+
+    cdef int begin(self, Py_ssize_t most, Py_ssize_t likely) except -1 nogil:
+        """Room for the `most` pairs costs nothing while it stays untouched."""
+        self.table.homes, self.table.last = 2 * likely + 1, 0
+        if <Py_ssize_t>self.table.homes + most >= self.capacity:
+            free(self.table.slots)
+            self.capacity = 2 * (self.table.homes + most)
+            self.table.slots = <Item*>calloc(self.capacity, sizeof(Item))
+            if self.table.slots == NULL:
+                with gil:
+                    raise MemoryError
+        return 0
+
+    cdef int end(self, u64 low, u64 high) except -1 nogil:
+        cdef Item* slots = self.table.slots
+        cdef Py_ssize_t used = self.table.last + 1, count = 0, cells, i
+        cdef Item* items = <Item*>reserve(&self.spare.buffer, 2 * (used + 1) * sizeof(Item))
+        cdef u32 any_tag = 0, every_tag = <u32>-1
+        cdef int shift
+        for i in range(used):
+            items[count] = slots[i]
+            count += slots[i].tag != 0
+        memset(slots, 0, used * sizeof(Item))
+        for i in range(count):
+            any_tag, every_tag = any_tag | items[i].tag, every_tag & items[i].tag
+        cells = 3 * count + 256
+        cdef u32* places = <u32*>reserve(&self.places.buffer, 4 * (cells + 1))
+        cdef Item* other = items + count
+        for shift in range(0, 24, 8):
+            if count and (any_tag ^ every_tag) >> shift & 255:
+                distribute(items, other, count, places, 256, shift, 0, 0)
+                items, other = other, items
+        cdef double scale = min(0.999 * cells * 2.0 ** 64 / (high - low + 1.0), 2.0 ** 63)
+        distribute(items, other, count, places, cells, -1, low, <u64>scale)
+        finish_sorting(other, count)
+        return self.emit(other, count)
+
+    cdef int emit(self, Item* items, Py_ssize_t count) except -1 nogil:
+        """Append the rows that do not cancel, with each key's text on its first."""
+        cdef Py_ssize_t i, kept = 0, text_size = 0, at = self.text.buffer.size
+        cdef bint is_same, is_new = True
+        for i in range(count - 1, 0, -1):  # any of a key's items may be the one that has its text
+            is_same = (items[i - 1].key == items[i].key) & (items[i].size != 0)
+            items[i - 1].text = items[i].text if is_same else items[i - 1].text
+            items[i - 1].size = items[i].size if is_same else items[i - 1].size
+        cdef Item item, first = Item(~items[0].key if count else 0, 0, NULL, 0, 0)
+        for i in range(count):
+            item = items[i]
+            is_new = item.key != first.key
+            first.key, first.text, first.size = (
+                item.key, item.text if is_new else first.text, item.size if is_new else first.size
+            )
+            item.text, item.size = first.text, first.size
+            items[kept] = item
+            text_size += item.size if item.count else 0
+            first.size = 0 if item.count else first.size
+            kept += item.count != 0
+        cdef u64* keys = <u64*>reserve(&self.keys.buffer, 8 * kept)
+        cdef i64* counts = <i64*>reserve(&self.counts.buffer, 8 * kept)
+        cdef u16* labels = <u16*>reserve(&self.labels.buffer, 2 * kept)
+        cdef i64* offsets = <i64*>reserve(&self.offsets.buffer, 8 * kept + 8)
+        cdef u8* text = reserve(&self.text.buffer, text_size) - at
+        for i in range(kept):
+            prefetch(items[min(i + 16, kept - 1)].text)
+            keys[i], counts[i], labels[i], offsets[i] = items[i].key, items[i].count, items[i].tag - 1, at
+            copy_text(text + at, items[i].text, items[i].size)
+            at += items[i].size
+        self.keys.buffer.size += 8 * kept
+        self.counts.buffer.size += 8 * kept
+        self.labels.buffer.size += 2 * kept
+        self.offsets.buffer.size += 8 * kept
+        self.text.buffer.size = at
+        return 0
+
+    cdef object rows(self):
+        from keyratio.kernel.rows import Rows
+
+        (<i64*>reserve(&self.offsets.buffer, 8))[0] = self.text.buffer.size
+        self.offsets.buffer.size += 8
+        return Rows(
+            self.keys.array(np.uint64),
+            self.counts.array(np.int64),
+            self.labels.array(np.uint16),
+            self.offsets.array(np.int64),
+            self.text.array(np.uint8),
+        )
+
+
+def sum_labelled(list parts):
+    """The sum of sorted rows. No part is empty."""
+    cdef Summer summer = Summer()
+    cdef Py_ssize_t part_count = len(parts), total = 0, size, i, row
+    cdef Memory memory = Memory()
+    cdef Columns* columns = <Columns*>reserve(&memory.buffer, part_count * (sizeof(Columns) + 16))
+    cdef Py_ssize_t* starts = <Py_ssize_t*>(columns + part_count)
+    cdef Py_ssize_t* stops = starts + part_count
+    cdef Columns* part
+    cdef u64 low = <u64>-1, last = 0, high
+    for i in range(part_count):
+        columns[i], stops[i] = columns_of(parts[i]), 0
+        low, last = min(low, columns[i].keys[0]), max(last, columns[i].keys[columns[i].count - 1])
+        total += columns[i].count
+    cdef u64 width = (last - low) // (total // ROWS_AT_ONCE + 1)
+    with nogil:
+        while True:
+            high, size = low + min(width, last - low), 0
+            for i in range(part_count):
+                starts[i] = stops[i]
+                while stops[i] < columns[i].count and columns[i].keys[stops[i]] <= high:
+                    stops[i] += 1
+                size += stops[i] - starts[i]
+            summer.begin(size, size)
+            for i in range(part_count):
+                part = columns + i
+                for row in range(starts[i], stops[i]):
+                    size = part.offsets[row + 1] - part.offsets[row]
+                    put(&summer.table, part.keys[row], part.labels[row], part.counts[row], part.text + part.offsets[row], size)
+            summer.end(low, high)
+            if high == last:
+                break
+            low = high + 1
+    return summer.rows()

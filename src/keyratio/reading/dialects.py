@@ -1,0 +1,113 @@
+"""Deciding once, from a file's name and head, how it is to be read."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+import msgpack
+
+from keyratio.errors import BadRecord
+from keyratio.reading.formats import Dialect, Format, decoded, last_line_end
+from keyratio.reading.formats.conll import looks_tagged
+from keyratio.reading.names import live_name
+from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, TEXT_NAMES, Reading, plain
+from keyratio.reading.stream import HEAD_BYTES
+
+_BOM = b"\xef\xbb\xbf"
+_CLASSES = {  # imported when needed, since some bring pyarrow
+    "text": "text.Text",
+    "conll": "conll.Conll",
+    "jsonl": "jsons.JsonLines",
+    "json": "jsons.Json",
+    "csv": "tables.Table",
+    "tsv": "tables.Table",
+    "parquet": "parquet.Parquet",
+    "counts": "counts.Counts",
+}
+_SUFFIXES = {
+    **dict.fromkeys(["conll", "conllu", "bio", "iob", "iob2", "bioes", "bmes"], "conll"),
+    **dict.fromkeys(["jsonl", "ndjson"], "jsonl"),
+    **dict.fromkeys(["tsv", "tab"], "tsv"),
+    **{name: name for name in ("json", "csv", "parquet")},
+}
+
+
+@lru_cache
+def _class_of(format: str) -> type[Format]:
+    module, name = _CLASSES[format].split(".")
+    found: type[Format] = getattr(import_module(f"keyratio.reading.formats.{module}"), name)
+    return found
+
+
+def format_for(dialect: Dialect, reading: Reading) -> Format:
+    """The same object for the same dialect, which tells small files that they can be parsed together."""
+    return _format(msgpack.packb(dialect, unicode_errors="surrogateescape"), reading)
+
+
+@lru_cache(64)
+def _format(packed: bytes, reading: Reading) -> Format:
+    dialect = msgpack.unpackb(packed, unicode_errors="surrogateescape")
+    return _class_of(dialect["format"])(dialect, reading)
+
+
+def decide(head: bytes, name: str, reading: Reading, format: str | None = None) -> Dialect:
+    """A BadRecord refuses the file."""
+    if len(head) == HEAD_BYTES:
+        head = head[: last_line_end(head) or None]
+    skipped, head = len(_BOM) * head.startswith(_BOM), head.removeprefix(_BOM)
+    format = format or _choose_format(head, name, reading)
+    if reading.total is not None and format != "counts":
+        raise BadRecord("--total is for a table of counts; add --format counts")
+    dialect = _class_of(format).sniff(head, format, reading)
+    return {"format": format, **dialect, "start": skipped + dialect["start"]}
+
+
+def _choose_format(head: bytes, name: str, reading: Reading) -> str:
+    """What the user says comes first, then content that cannot be mistaken, then the suffix."""
+    if reading.format and reading.format not in ("json", "jsonl"):
+        return reading.format
+    if head.startswith(b"PAR1\x15"):
+        return "parquet"
+    named = reading.format or _SUFFIXES.get(live_name(name.rpartition("/")[2].lower()).rpartition(".")[2])
+    line, _, rest = head.lstrip().partition(b"\n")
+    first = decoded(line.partition(b"\r")[0]).strip()
+    fields_named = bool(reading.text_field or reading.label_field)
+    if named in ("json", "jsonl") or (not named and _starts_json_records(first, fields_named)):
+        return _kind_of_json(first, named, more_lines=bool(rest.strip()) or b"\r" in line.strip())
+    if reading.count_field or (named in ("csv", "tsv") and _heads_counts(first)):
+        return "counts"
+    if reading.tag_column or reading.token_column or (not fields_named and looks_tagged(head)):
+        return "conll"
+    return named or ("csv" if fields_named else "text")
+
+
+def _json_value(line: str) -> Any:
+    import json
+
+    try:
+        return json.loads(line, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _starts_json_records(first: str, fields_named: bool) -> bool:
+    if fields_named or not first.startswith("{"):
+        return fields_named and first.startswith(("{", "["))
+    return not set(TEXT_NAMES).isdisjoint(map(plain, _json_value(first) or ()))
+
+
+def _kind_of_json(first: str, named: str | None, *, more_lines: bool) -> str:
+    value = _json_value(first)
+    if first.startswith("["):
+        is_token_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
+        return "jsonl" if is_token_list and (more_lines or named == "jsonl") else "json"
+    return "jsonl" if value is not None or (named == "jsonl" and first != "{") else "json"
+
+
+def _heads_counts(first: str) -> bool:
+    headings = {plain(cell.strip('"')) for cell in re.split("[\t,;|]", first)}
+    names_a_key = headings & set(KEY_NAMES) - set(TEXT_NAMES)
+    return len(headings) == 2 and bool(names_a_key and headings & set(COUNT_NAMES))

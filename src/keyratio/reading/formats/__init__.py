@@ -1,0 +1,71 @@
+"""What a format knows: its dialect, where its records end, and how to parse a run of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from keyratio.reading.options import Reading
+from keyratio.reading.records import MAX_RECORD, Chunk, Records
+from keyratio.reading.stream import Position
+
+if TYPE_CHECKING:
+    from keyratio.reading.reader import Reader
+
+Dialect = dict[str, Any]  # `format`, `start` of the first record, and whatever else the format has decided
+
+
+def last_line_end(data: bytes) -> int:
+    """A final CR is left, since its LF may be on the way."""
+    newline = data.rfind(b"\n")
+    return max(newline, data.rfind(b"\r", newline + 1, len(data) - 1)) + 1
+
+
+def decoded(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+class Format:
+    """It holds no state of a file, so threads and files share it."""
+
+    is_splittable = False  # whether ranges of a file can be read on their own
+    may_end_anywhere = True
+    between_files = b""  # what lets small files be parsed as one, if anything does
+    too_long = "a record is longer than the limit of 16 MiB"
+
+    def __init__(self, dialect: Dialect, reading: Reading) -> None:
+        self.dialect, self.reading = dialect, reading
+        self.name: str = dialect["format"]
+
+    @classmethod
+    def sniff(cls, head: bytes, format: str, reading: Reading) -> Dialect:
+        """What there is to learn from the head. A BadRecord refuses the file."""
+        return {"start": 0}
+
+    def chunks(self, reader: Reader, start: Position, verify: bool) -> Iterator[Chunk | None]:
+        reader.go_to(start, self.dialect["start"], verify)
+        return reader.cut(self)
+
+    def complete(self, data: bytes) -> int:
+        """The length of the complete records at the start of `data`."""
+        return last_line_end(data)
+
+    def is_half_written(self, tail: bytes) -> bool:
+        """Whether the last record has a fault that more bytes could cure."""
+        return False
+
+    def last(self, reader: Reader, tail: bytes) -> int:
+        """How much of what follows the complete records is one more."""
+        return len(tail)
+
+    def can_join(self, data: memoryview) -> bool:
+        return bool(self.between_files)
+
+    def long_record(self, reader: Reader, window: bytes) -> Iterator[Chunk | None]:
+        """Called when the window holds only the start of a record."""
+        if len(window) > MAX_RECORD:
+            raise reader.refuse(self.too_long)
+        yield from ()
+
+    def parse(self, data: Any, line: int) -> Records:
+        raise NotImplementedError

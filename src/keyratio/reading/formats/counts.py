@@ -1,0 +1,162 @@
+"""Frequency lists."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from keyratio.errors import BadRecord
+from keyratio.kernel import boundaries
+from keyratio.reading.fields import choices, no_such_field
+from keyratio.reading.formats import Dialect, decoded, last_line_end
+from keyratio.reading.formats.tables import HEADER_SEARCH_ROWS, SEPARATORS, Row, Rows, after_line, rows_of, trimmed
+from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, Reading, plain
+from keyratio.reading.records import Chunk, Records
+from keyratio.reading.stream import Position
+from keyratio.reading.tabulating import Tabulator
+
+if TYPE_CHECKING:
+    from keyratio.reading.reader import Reader
+
+_NUMBER = re.compile(r"[-+]?\d[\d.,_' \xa0\u202f]*(e\+?\d+)?", re.IGNORECASE)
+
+
+_Columns = tuple[int, int, int | None]  # of the count; and where the key's cells start and stop
+_COUNT_FIRST = 0, 1, None  # as `uniq -c` writes it
+_COUNT_LAST = -1, 0, -1
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def _column(names: list[str], wanted: Sequence[str]) -> int | None:
+    return next((names.index(name) for name in map(plain, wanted) if name in names), None)
+
+
+def _rows(data: bytes, separator: str) -> Iterator[Row]:
+    if separator in ",;":
+        return rows_of(data, separator)
+    # Keys hold quotation marks more often than such lists quote their cells.
+    rows = (Row(a, b, _unquoted(decoded(data[a:b]), separator)) for a, b in boundaries.lines(data).T.tolist())
+    return (row for row in rows if trimmed(row.cells))
+
+
+class Counts(Rows):
+    """A key and its count on each row. With a stated total, the whole file is one record."""
+
+    @classmethod
+    def sniff(cls, head: bytes, format: str, reading: Reading) -> Dialect:
+        for separator in (*SEPARATORS, " "):
+            rows = list(islice(_rows(head, separator), HEADER_SEARCH_ROWS))
+            numeric = [row for row in rows if len(row.cells) > 1 and any(map(_is_number, row.cells))]
+            below_the_titles = rows[rows.index(numeric[0]) :] if numeric else rows[-1:]
+            if 2 * sum(len(row.cells) > 1 for row in numeric or rows[-1:]) > len(below_the_titles):
+                break
+        dialect = {"start": 0, "separator": separator, "width": 0, "header": b""}
+        above_the_counts = rows[: rows.index(numeric[1])] if len(numeric) > 1 else rows
+        for row in above_the_counts if reading.header else []:
+            if columns := cls._columns_named_by(cells := trimmed(row.cells), reading):
+                return dialect | {
+                    "start": after_line(head, row.stop),
+                    "columns": columns,
+                    "width": len(cells) * (separator != " "),
+                }
+        if reading.count_field:
+            raise no_such_field([reading.count_field], rows[0].cells if rows else [], "--count-field")
+        first, last = (sum(_is_number(trimmed(row.cells)[end]) for row in numeric) for end in (0, -1))
+        return dialect | {"columns": _COUNT_FIRST if first > last else _COUNT_LAST}
+
+    @staticmethod
+    def _columns_named_by(cells: list[str], reading: Reading) -> _Columns | None:
+        """None unless the row is a header."""
+        names = [plain(cell) for cell in cells]
+        count = _column(names, choices(reading.count_field, COUNT_NAMES))
+        if count is None or len(names) < 2 or any(map(_is_number, names)):
+            return None
+        others = names[:count] + names[count + 1 :]
+        all_are_the_key = len(others) == 1 or all(re.fullmatch(r"\D+\d", name) for name in others)  # w1, w2
+        if all_are_the_key and reading.text_field is None and count in (0, len(others)):
+            return _COUNT_LAST if count else _COUNT_FIRST
+        wanted = choices(reading.text_field, KEY_NAMES)
+        if (key := _column(names, wanted)) is None:
+            raise no_such_field(wanted[:1], cells, "--text-field")
+        return count, key, key + 1
+
+    def complete(self, data: bytes) -> int:
+        return super().complete(data) if self.dialect["separator"] in ",;" else last_line_end(data)
+
+    def is_half_written(self, tail: bytes) -> bool:
+        return any(self.lacks_cells(row.cells) for row in _rows(tail, self.dialect["separator"]))
+
+    def lacks_cells(self, cells: list[str]) -> bool:
+        cells, number = trimmed(cells), self.dialect["columns"][0]
+        return len(cells) < max(2, number + 1) or not _is_number(cells[number])
+
+    def parse(self, data: Any, line: int, tabulator: Tabulator | None = None) -> Records:
+        assert tabulator is not None
+        (number, *key), separator, faults = self.dialect["columns"], self.dialect["separator"], []
+        for row in _rows(data := bytes(data), separator):
+            try:
+                if len(cells := trimmed(row.cells)) < max(2, number + 1):
+                    raise BadRecord(f"{cells[0]!r:.60} is not a key and a count; remove it, or add its count")
+                if 0 < self.dialect["width"] < len(cells):
+                    raise BadRecord(f"the row has more cells than the header; quote any that holds {separator!r}")
+                tabulator.add(" ".join(cells[slice(*key)]), self._number(cells[number].strip()))
+            except BadRecord as fault:
+                faults.append((line + boundaries.count_lines(data[: row.start]), fault))
+                if not self.reading.skip_bad:  # so that the table holds just what came before
+                    break
+        return _with_table(faults, tabulator)
+
+    def _number(self, cell: str) -> int:
+        """5,000 and 5.0e3 are plain. 5.000, and 5,000 where semicolons separate, could be 5."""
+        digits = unicodedata.normalize("NFKC", cell).lower().removeprefix("+")
+        groups = "[_' ]" if self.dialect["separator"] == ";" else "[,_' ]"
+        if match := re.fullmatch(
+            rf"(0|[1-9][0-9]{{0,29}}|[0-9]{{1,3}}(?:{groups}[0-9]{{3}}){{1,9}})(?:[.,]00?)?", digits
+        ):
+            return int(re.sub(r"\D", "", match[1]))
+        if re.fullmatch(r"[0-9](\.[0-9]{1,18})?e\+?[01]?[0-9]", digits) and not Decimal(digits) % 1:
+            return int(Decimal(digits))
+        raise BadRecord(f"the count {cell!r:.40} is not a whole number; write it in plain digits")
+
+    def chunks(self, reader: Reader, start: Position, verify: bool) -> Iterator[Chunk | None]:
+        """Rows are parsed here, in order, since a total has to be held against the sum of them all."""
+        total, tabulator = self.reading.total, Tabulator(reader.settings, self.reading.labels)
+        reader.size = reader.size // 4 + 1  # they take far more memory as Python objects than in the file
+        for chunk in super().chunks(reader, start, verify):
+            load: Any = chunk and chunk.load and partial(_same, chunk.load(tabulator))  # type: ignore[call-arg]
+            yield Chunk(load, chunk.position if total is None else None) if chunk else None
+        if total is not None:
+            try:
+                tabulator.state_total(total if reader.stream.offset and not reader.skimming else None)
+            except BadRecord as fault:
+                raise reader.refuse(fault) from None
+            end = reader.stream.position(settled=False)._replace(settled=0, line=1)
+            yield Chunk(partial(_with_table, [], tabulator), end)
+
+
+def _same(records: Records) -> Records:
+    return records
+
+
+def _with_table(faults: list[tuple[int, BadRecord]], tabulator: Tabulator) -> Records:
+    records = Records.of_faults(faults)
+    records.table = tabulator.table()
+    return records
+
+
+def _unquoted(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return line.split()
+    cells = line.split(separator)
+    return [
+        cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^" ]|"")(?:(?:[^"]|"")*(?:[^" ]|""))?"', cell) else cell
+        for cell in cells
+    ]

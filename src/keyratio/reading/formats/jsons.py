@@ -1,0 +1,185 @@
+"""JSON Lines, and JSON arrays or values that follow one another."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from keyratio.columns import Coded, Strings
+from keyratio.errors import BadRecord
+from keyratio.kernel import boundaries
+from keyratio.kernel.strings import joined, number_strings
+from keyratio.reading import fields
+from keyratio.reading.formats import Dialect, Format, decoded
+from keyratio.reading.options import Reading
+from keyratio.reading.records import Records
+
+if TYPE_CHECKING:
+    from keyratio.reading.reader import Reader
+
+_decode = json.JSONDecoder(strict=False).raw_decode
+_GAP = b", \t\r\n"
+
+
+def _value(raw: str) -> Any:
+    """A JSON value, or its fault."""
+    try:
+        value, end = _decode(text := raw.lstrip("\ufeff").strip())
+        if text[end:] not in ("", ","):
+            raise json.JSONDecodeError("Extra data", text, end)
+        return value
+    except json.JSONDecodeError as error:
+        return BadRecord(f"not valid JSON ({error.msg}, column {error.colno}); repair it", error.lineno - 1)
+    except ValueError as error:
+        return BadRecord(f"not valid JSON ({error!s:.60}); repair it")
+    except RecursionError:
+        return BadRecord("the record nests too deeply; flatten it to under 500 levels")
+
+
+def _is_cut_short(tail: bytes) -> bool:
+    """Whether the bytes are the start of a JSON value, and no more."""
+    with suppress(RecursionError):
+        try:
+            _decode(text := decoded(tail))
+        except json.JSONDecodeError as error:
+            return error.msg.startswith("Unterminated") or not re.search(r'[,:\]}"]', text[error.pos :])
+    return False
+
+
+class _Members:
+    """Where each object has each of its fields."""
+
+    def __init__(self, objects: Strings) -> None:
+        (self._owners, *ends), self.others = boundaries.members(objects)
+        self._count, self._values = len(objects.starts), Strings(objects.data, *ends[2:])
+        self._codes, names = number_strings(Strings(objects.data, *ends[:2]))
+        self.names = tuple(str(_value(decoded(name))) for name in names)
+
+    def without_nans(self) -> Any:
+        """The data, with an empty string for each NaN, which Python writes for a missing value and Arrow refuses."""
+        data, starts, stops = np.frombuffer(self._values.data, np.uint8), *self._values[1:]
+        nans = starts[(stops - starts == 3) & (data[starts] == ord("N"))]
+        data = data.copy() if len(nans) else data
+        for at, character in enumerate(b'"" ' if len(nans) else b""):
+            data[nans + at] = character
+        return data
+
+    def column(self, path: fields.Path) -> Strings:
+        """The values as they are written; empty where an object has none."""
+        places = np.full(self._count, -1)
+        if path and path[0] in self.names:
+            chosen = np.flatnonzero(self._codes == self.names.index(path[0]))
+            places[self._owners[chosen]] = chosen
+        values = self._values.take(places)
+        return _Members(values).column(path[1:]) if path[1:] else values
+
+
+def _openings(values: Strings) -> set[str]:
+    """The first characters of the values; with "" if one is missing."""
+    present = values.stops > values.starts
+    firsts = np.flatnonzero(np.bincount(np.frombuffer(values.data, np.uint8)[values.starts[present]]))
+    return {*map(chr, firsts.tolist()), *[""] * (not present.all())}
+
+
+class JsonLines(Format):
+    is_splittable = True
+    between_files = b"\n"
+
+    def is_half_written(self, tail: bytes) -> bool:
+        return bool(tail.strip()) and _is_cut_short(tail.strip())
+
+    def parse(self, data: Any, line: int) -> Records:
+        starts, stops = boundaries.lines(data)
+        kept = np.flatnonzero(stops > starts)
+        return self._records(Strings(data, starts[kept], stops[kept]), lambda record: line + int(kept[record]))
+
+    def _records(self, values: Strings, line_of: Callable[[int], int]) -> Records:
+        def each() -> list[Any]:
+            return [_value(decoded(raw)) if raw.strip() else fields.BLANK for raw in values.each()]
+
+        records = None
+        with suppress(pa.ArrowException, BadRecord):
+            records = self._by_arrow(values, line_of)
+        records = records or fields.python_records(each(), line_of, self.reading)
+        records.fields = lambda: [
+            None if value is fields.BLANK else fields.as_fields(value, self.reading) for value in each()
+        ]
+        return records
+
+    def _by_arrow(self, values: Strings, line_of: Callable[[int], int]) -> Records | None:
+        """Arrow validates the records and parses the text. Labels repeat, so each distinct one is parsed once."""
+        members, reading = _Members(values), self.reading
+        paths = fields.find_paths(members.names, reading)
+        if members.others or not paths.text:
+            return None
+        text, tags, spans = (_openings(members.column(path)) if path else set() for path in (paths.text, *paths[2:]))
+        labels = members.column(paths.label) if paths.label else None
+        rivals = fields.find_paths(tuple(set(members.names) - {path[0] for path in paths if path}), reading)
+        has_spans = bool(spans - {"", "n"}) and (reading.spans_field or "[" in spans)
+        if "" in text or any(rivals[1:]) or (rivals.text and "" in tags) or (has_spans and "[" not in text):
+            return None
+        types = {paths.text[0]: _type(paths.text, "[" in text)}
+        if is_tagged := bool(tags - {"", "n"}) and ("[" in text or reading.tags_field):
+            types.setdefault(paths.tags[0], _type(paths.tags, True))
+        lines = members.without_nans()
+        lines = joined(values._replace(data=lines), b"\n") if self.name == "json" else lines
+        table = pyarrow.json.read_json(
+            pa.BufferReader(pa.py_buffer(lines)),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=pa.schema(types.items()), unexpected_field_behavior="ignore"),
+        ).combine_chunks()
+        tagged = fields.arrow_column(table, paths.tags) if is_tagged else None
+        if len(table) != len(values.starts) or (is_tagged and tagged is None):
+            return None
+        coded = labels and _openings(labels) != {""} and Coded.of_strings(labels, lambda raw: raw and _value(raw))
+        return fields.arrow_records(fields.arrow_column(table, paths.text), tagged, coded or None, line_of, reading)
+
+
+def _type(path: fields.Path, is_list: bool) -> Any:
+    return (
+        pa.struct([(path[1], _type(path[1:], is_list))])
+        if path[1:]
+        else pa.list_(pa.string())
+        if is_list
+        else pa.string()
+    )
+
+
+class Json(JsonLines):
+    """The closing bracket is not taken, so an array with more elements counts as the same file grown."""
+
+    is_splittable = may_end_anywhere = False
+    between_files = b""
+    too_long = f"{Format.too_long}, or a quote or bracket is never closed"
+
+    @classmethod
+    def sniff(cls, head: bytes, format: str, reading: Reading) -> Dialect:
+        opening = re.match(rb"\s*\[", head)
+        return {"start": opening.end() if opening else 0, "closing": b"]" if opening else b""}
+
+    def complete(self, data: bytes) -> int:
+        return int(boundaries.values(data, False)[1, -1:].sum())
+
+    def is_half_written(self, tail: bytes) -> bool:
+        return tail.strip(_GAP) != self.dialect["closing"] and _is_cut_short(tail.lstrip(_GAP))
+
+    def last(self, reader: Reader, tail: bytes) -> int:
+        if (rest := tail.lstrip(_GAP)).rstrip(_GAP) == self.dialect["closing"]:
+            return 0
+        fault, line = _value(decoded(rest)), reader.stream.line + boundaries.count_lines(tail[: len(tail) - len(rest)])
+        if rest and not isinstance(fault, BadRecord) and not self.dialect["closing"]:
+            return len(tail)
+        if rest and isinstance(fault, BadRecord):
+            raise reader.refuse(fault, line + fault.line)
+        raise reader.refuse("the array is never closed; is the file complete?")
+
+    def parse(self, data: Any, line: int) -> Records:
+        values = Strings(data, *boundaries.values(data, True))
+        return self._records(values, lambda at: line + boundaries.count_lines(data[: values.starts[at]]))

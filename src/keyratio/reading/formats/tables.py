@@ -1,0 +1,213 @@
+"""CSV and TSV, as people save them."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keyratio.columns import Coded, Faults, Strings
+from keyratio.errors import BadRecord
+from keyratio.kernel import boundaries
+from keyratio.kernel.boundaries import MISQUOTED, PLAIN, SPARE
+from keyratio.kernel.strings import joined
+from keyratio.labels import label_name
+from keyratio.reading import fields
+from keyratio.reading.formats import Dialect, Format, decoded
+from keyratio.reading.options import TEXT_NAMES, Reading, plain
+from keyratio.reading.records import MAX_RECORD, Records
+
+SEPARATORS = "\t,;|"
+HEADER_SEARCH_ROWS = 30
+
+
+class Row(NamedTuple):
+    start: int
+    stop: int
+    cells: list[str]
+
+
+def cells_of(row: bytes, kind: int, separator: str) -> list[str]:
+    """TSV is often written with no quoting at all, so a row whose quotes make no sense is taken as it stands."""
+    if kind == MISQUOTED or b'"' not in row:
+        return decoded(row).split(separator)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+    return next(csv.reader([decoded(row)], delimiter=separator, skipinitialspace=True))
+
+
+def rows_of(data: bytes, separator: str) -> Iterator[Row]:
+    """Those that are not blank."""
+    for start, stop, kind in boundaries.rows(data, ord(separator), 0, b"", True)[0].T.tolist():
+        if kind != SPARE:
+            yield Row(start, stop, cells_of(data[start:stop], kind, separator))
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return cells[:width]
+
+
+def after_line(data: bytes, stop: int) -> int:
+    return min(stop + 1 + data.startswith(b"\r\n", stop), len(data))
+
+
+class Rows(Format):
+    """What tables of text and tables of counts share."""
+
+    too_long = f"{Format.too_long}, or a quote is never closed"
+
+    def scan(self, data: Any, *, final: bool) -> tuple[Any, int]:
+        dialect = self.dialect
+        return boundaries.rows(data, ord(dialect["separator"]), dialect["width"], dialect["header"], final)
+
+    def complete(self, data: bytes) -> int:
+        """A quote that is still open at the limit is a stray one, and its line is a row."""
+        size = self.scan(data, final=False)[1]
+        if not size and len(data) > MAX_RECORD and (stop := int(self.scan(data, final=True)[0][1, 0])) < MAX_RECORD:
+            return after_line(data, stop)
+        return size
+
+    def is_half_written(self, tail: bytes) -> bool:
+        rows = list(rows_of(tail, self.dialect["separator"]))
+        if not self.scan(tail + b"\n", final=False)[1]:  # a quote is open. It is a stray one if whole rows follow it
+            return 2 * sum(not self.lacks_cells(row.cells) for row in rows[1:]) < len(rows)
+        return any(self.lacks_cells(row.cells) for row in rows[-1:])
+
+    def lacks_cells(self, cells: list[str]) -> bool:
+        return len(cells) < len(self.dialect["names"])
+
+
+class Table(Rows):
+    is_splittable = True
+    between_files = b"\n"
+
+    @classmethod
+    def sniff(cls, head: bytes, format: str, reading: Reading) -> Dialect:
+        if not head.strip():
+            return {"start": 0, "separator": ",", "names": [], "width": 0, "header": b""}
+        if reading.header:
+            separator, header = _find_header(head, reading, "\t" if format == "tsv" else ",")
+            names = trimmed([name.strip() for name in header.cells])
+            start, width, raw = after_line(head, header.stop), len(header.cells), head[header.start : header.stop]
+        else:
+            heads = {separator: _head_rows(head, separator) for separator in SEPARATORS}
+            separator = max(heads, key=lambda separator: _evenness(heads[separator]))
+            start, width, raw = 0, max((len(row.cells) for row in heads[separator][:1]), default=0), b""
+            names = [str(number + 1) for number in range(width)]
+        try:
+            fields.require_paths(names, reading)
+        except BadRecord as fault:
+            raise BadRecord(str(fault), max(boundaries.count_lines(head[:start]) - 1, 0)) from None
+        return {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
+
+    def can_join(self, data: memoryview) -> bool:
+        return MISQUOTED not in self.scan(data, final=True)[0][2]
+
+    def parse(self, data: Any, line: int) -> Records:
+        (starts, stops, kinds), _ = self.scan(data, final=True)
+        faults: Faults = {}
+        rows, tidy = Strings(data, starts, stops), data
+        if kinds.any():
+            rows, kinds = rows.take(np.flatnonzero(kinds != SPARE)), kinds[kinds != SPARE]
+            tidy = self._tidied(rows, kinds, faults)
+
+        def line_of(record: int) -> int:
+            return line + boundaries.count_lines(data[: rows.starts[record]])
+
+        if not len(kinds):
+            return Records.of_faults([])
+        names = self.dialect["names"]
+        paths = fields.find_paths(tuple(names), self.reading)
+        table = self._read(tidy, [names.index(path[0]) for path in paths[:2] if path])
+        labels = Coded.of_strings(Strings.of_arrow(table.column(1).chunk(0)), _typed) if paths.label else None
+        records = fields.arrow_records(table.column(0).chunk(0), None, labels, line_of, self.reading)
+        records.faults, records.fields = faults, lambda: self._fields(tidy, paths)
+        return records
+
+    def _read(self, rows: Any, columns: list[int]) -> Any:
+        import pyarrow as pa
+        import pyarrow.csv
+
+        names = list(map(str, range(self.dialect["width"])))
+        wanted = [names[column] for column in columns]
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(rows)),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(rows) + 1, column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=self.dialect["separator"], newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.binary()), include_columns=wanted),
+        ).combine_chunks()
+
+    def _tidied(self, rows: Strings, kinds: Any, faults: Faults) -> Any:
+        """The rows, with the untidy ones written anew, and the bad ones emptied."""
+        separator, width, needed = self.dialect["separator"], self.dialect["width"], len(self.dialect["names"])
+        untidy, rewritten = np.flatnonzero(kinds != PLAIN), []
+        for at, row in zip(untidy.tolist(), rows.take(untidy).each(), strict=True):
+            cells = cells_of(row, kinds[at], separator)
+            if kinds[at] == MISQUOTED and separator != "\t":
+                faults[at] = BadRecord("a quote is misplaced; double any quote inside a quoted cell")
+            elif len(cells) < needed or len(trimmed(cells)) > width:
+                faults[at] = BadRecord(
+                    f"the row has {len(cells)} cell{'s' * (len(cells) > 1)} where {needed} are expected; "
+                    f"quote any cell that holds {separator!r}, and remove notes below the table"
+                )
+            cells = [*([] if at in faults else cells[:width]), *[""] * width][:width]
+            rewritten.append(separator.join('"' + cell.replace('"', '""') + '"' for cell in cells))
+        added = [row.encode("utf-8", "surrogateescape") for row in rewritten]
+        starts, stops, ends = rows.starts.copy(), rows.stops.copy(), np.cumsum([len(rows.data), *map(len, added)])
+        starts[untidy], stops[untidy] = ends[:-1], ends[1:]
+        return joined(Strings(b"".join([rows.data, *added]), starts, stops), b"\n")
+
+    def _fields(self, rows: Any, paths: fields.Paths) -> Iterator[dict[str, Any]]:
+        names = self.dialect["names"]
+        columns = (map(decoded, column.to_pylist()) for column in self._read(rows, [*range(len(names))]).columns)
+        for cells in zip(*columns, strict=True):
+            found = dict(zip(names, cells, strict=True))
+            yield found | {name: _typed(found[name]) for name in paths.label[:1]}
+
+
+def _head_rows(head: bytes, separator: str) -> list[Row]:
+    rows = (row for row in rows_of(head, separator) if not row.cells[0].startswith("sep="))
+    return [row for _, row in zip(range(HEADER_SEARCH_ROWS), rows, strict=False)]
+
+
+def _find_header(head: bytes, reading: Reading, usual: str) -> tuple[str, Row]:
+    """The first row that names the text and is as wide as the rows below it; titles may come before."""
+    wanted = fields.choices(reading.text_field, TEXT_NAMES)
+    names, first_line = set(map(plain, wanted)), head.partition(b"\n")[0].partition(b"\r")[0]
+    if b'"' not in first_line and len(cells := decoded(first_line).split(usual)) > 1 and names & set(map(plain, cells)):
+        return usual, Row(0, len(first_line), cells)
+    heads, found = {separator: _head_rows(head, separator) for separator in SEPARATORS}, []
+    for separator, rows in heads.items():
+        for at, row in enumerate(rows):
+            if names & set(map(plain, row.cells)):
+                fits = at + 1 == len(rows) or len(trimmed(rows[at + 1].cells)) <= len(row.cells)
+                found.append(((row.start, not fits, -len(row.cells), separator != usual), separator, row))
+    if found:
+        return min(found)[1:]
+    widest = max(
+        (row for rows in heads.values() for row in rows[:1]), key=lambda row: len(row.cells), default=Row(0, 0, [])
+    )
+    raise BadRecord(
+        f"{fields.no_such_field(wanted, widest.cells, '--text-field')}. Without a header, pass --no-header and "
+        "column numbers; for keys with counts, --format counts",
+        boundaries.count_lines(head[: widest.start]),
+    )
+
+
+def _evenness(rows: list[Row]) -> tuple[bool, int]:
+    """The right separator splits every row, and into the same number of cells."""
+    widths = {len(row.cells) for row in rows}
+    return min(widths, default=0) > 1, -len(widths)
+
+
+def _typed(cell: str) -> str | None:
+    """A label as it was before a spreadsheet or pandas wrote it down: TRUE is true, and 1.0 is 1."""
+    word = cell.strip().lower()
+    if re.fullmatch(r"-?\d{1,15}\.0+|-?\d(\.\d+)?e\+0\d", word):
+        return label_name(float(word))
+    return word if word in ("true", "false") else None if cell.strip() == "NaN" else cell
