@@ -65,7 +65,8 @@ class Job:
 
 
 def assert_agree(jobs):
-    assert len({job.outcome().digest for job in jobs}) == 1
+    outcomes = [job.outcome() for job in jobs]
+    assert len({outcome.counts for outcome in outcomes}) == len({o.digest for o in outcomes if o.has_text}) == 1
 
 
 def split_labelled(text, every):

@@ -1,11 +1,13 @@
 """One counting job in a process of its own: python jobs.py TOOL '[arguments]' '{options}' [--digest]
 
-A tool counts the bigrams of a labelled and an unlabelled file in one pass that keeps all counts. It returns
-a function that lists (first, second, f_nu, f_de) for each key with f_nu > 2; that runs only for --digest,
-so no tool is timed on converting its own result type.
+A tool counts all bigrams in one pass that keeps all counts, from a labelled and an unlabelled text, or from records.
+It returns a function that lists (first, second, f_nu, f_de) for each key and label with f_nu > 2; that runs only for
+--digest, so no tool is timed on converting its own result type. Where ClickHouse is spared the keys' text, as on the
+standard job, it lists the two counts alone.
 """
 
 import json
+import os
 import sys
 from collections import Counter
 from itertools import islice, pairwise
@@ -26,6 +28,66 @@ def keyratio(labelled, unlabelled, tokenizer="whitespace", freeze=False, k=None,
         if freeze:
             store.freeze("frozen.kr")
         return flat(store.top("x", k))
+
+
+def keyratio_records(path, **options):
+    import keyratio
+
+    with keyratio.open("live.kr", "c", tokenizer="whitespace", **options) as store:
+        store.add_files(path)
+        return flat([row for label in store.labels for row in store.top(label, None)])
+
+
+def in_clickhouse(path):
+    """A file or folder as a table, with its schema given so that none is inferred."""
+    name = os.listdir(path)[0] if os.path.isdir(path) else path
+    format = {"txt": "LineAsString", "jsonl": "JSONEachRow", "csv": "CSVWithNames", "parquet": "Parquet"}
+    kind = name.removesuffix(".gz").rpartition(".")[2]
+    schema = "text String" if kind == "txt" else "text String, label String"
+    return f"file('{path}{'/*' * os.path.isdir(path)}', {format[kind]}, '{schema}')"
+
+
+def ask_clickhouse(sql):
+    import chdb
+
+    result = chdb.query(sql, "JSONCompactEachRow")
+    return lambda: [
+        [int(cell) if at > len(row) - 3 else cell for at, cell in enumerate(row)] for row in rows_of(result)
+    ]
+
+
+def rows_of(result):
+    return map(json.loads, result.bytes().splitlines())
+
+
+KEYS = "arrayMap((a, b) -> a * 2177342782468422677 + b, arrayPopBack(h), arrayPopFront(h))"
+
+
+def clickhouse_sparse(rows):
+    return ask_clickhouse(f"""
+        select sum(y) nu, count() de from (select y, arrayMap(x -> xxh3(x), splitByChar(' ', text)) h from {rows})
+        array join {KEYS} as k group by k having nu > {THETA}""")
+
+
+def clickhouse(labelled, unlabelled):
+    sides = f"select 1 y, text from {in_clickhouse(labelled)} union all select 0, text from {in_clickhouse(unlabelled)}"
+    return clickhouse_sparse(f"({sides})")
+
+
+def clickhouse_records(path):
+    return clickhouse_sparse(f"(select label != '' y, text from {in_clickhouse(path)})")
+
+
+def clickhouse_labelled(path):
+    """Labels are l0 to l19. One table of keys holds a count for each, which beats grouping by key and label."""
+    return ask_clickhouse(f"""
+        select a, b, nu, de from (
+            select any(first) a, any(second) b, countResample(0, 20, 1)(y) counts, count() de
+            from (select toUInt8(substring(label, 2)) y, splitByChar(' ', text) t, arrayMap(x -> xxh3(x), t) h
+                  from {in_clickhouse(path)})
+            array join {KEYS} as k, arrayPopBack(t) as first, arrayPopFront(t) as second
+            group by k having de > {THETA})
+        array join arrayFilter(n -> n > {THETA}, counts) as nu""")
 
 
 def build(labelled, unlabelled, **options):
@@ -148,5 +210,7 @@ if __name__ == "__main__":
 
         with open("/proc/self/io") as io:
             written = int(io.read().partition("wchar:")[2].split()[0])
-        digest = hashlib.sha256(repr(sorted(map(tuple, listing()))).encode()).hexdigest()
-        print(json.dumps({"digest": digest, "written": written}))
+        rows = sorted(map(tuple, listing()))
+        digests = (hashlib.sha256(repr(some).encode()).hexdigest() for some in (rows, sorted(row[-2:] for row in rows)))
+        has_text = all(len(row) > 2 for row in rows)
+        print(json.dumps({"digest": next(digests), "counts": next(digests), "has_text": has_text, "written": written}))

@@ -19,6 +19,7 @@ from reference import Log, Model, contents, generated_lines, write
 
 import keyratio
 from keyratio.reading import stream
+from keyratio.writing import ingestion
 
 both_sizes = pytest.mark.parametrize("size", [2, 300], ids=["under 1 KB", "over 1 KB"])
 COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstandard.compress}
@@ -196,7 +197,7 @@ def test_files_that_both_count(store):
 
     add({"one.txt": large, "two.txt": large, "data1": small, "data10": small})
     add({"present.txt": small})
-    for name in ("msg-1", "msg-2", "msg-2", "day.log-20270101", "day.log-20270102"):  # inodes are used again
+    for name in ("msg-1", "msg-2", "job", "job.err", "day.log-20270101", "day.log-20270102"):  # inodes are used again
         add({name: small})
         os.remove(name)
     add({"one.txt.1": large}, "y")
@@ -212,6 +213,7 @@ EDITS = {
     "sed -i": "sed -i 1s/line/LINE/ logs/a.log",
     "with a backup": "sed -i.bak 1s/line/LINE/ logs/a.log",
     "after a copy": "cp logs/a.log logs/a.log.old; sed 1s/line/LINE/ logs/a.log.old > logs/a.log",
+    "trimmed": "tail -n +2 logs/a.log | tail -n 20 > new; mv new logs/a.log",
     "cut short": "truncate -s 10 logs/a.log",
 }
 
@@ -343,6 +345,49 @@ def test_a_run_between_the_copy_and_the_truncation(store, log, growth):
     store.add_files("logs", "x")
     store.add_files(log.append(write("logs/app.log", ""), 2), "x")
     log.assert_counted(store)
+
+
+@pytest.mark.parametrize("replace", ["sed -i s/none/x/ logs/a.log", "cp -r logs new; rm -r logs; mv new logs"])
+def test_a_small_file_replaced_by_the_same_bytes(store, log, replace):
+    store.add_files(log.append("logs/a.log", 1), "x")
+    for _ in range(3):
+        subprocess.run(replace, shell=True, check=True)
+        assert store.add_files("logs", "x").ngrams == 0
+
+
+@pytest.mark.parametrize("name", ["app.log.bak", "app.old", None])
+def test_the_end_of_a_named_log_is_found_under_any_name(store, log, name):
+    if not name:
+        os.symlink(os.path.basename(write("logs/day1", "")), "logs/app.log")
+    store.add_files(log.append("logs/app.log", 200), "x")
+    log.append("logs/app.log", 1)
+    os.rename("logs/app.log", f"logs/{name}")
+    if not name:
+        os.symlink("day2", "logs/app.log")
+    assert not store.add_files(log.append("logs/app.log", 1), "x").notes
+    log.assert_counted(store)
+    os.rename("logs/app.log", "away")
+    assert not name or "was not found" in store.add_files(log.append("logs/app.log", 1), "x").notes[0]
+
+
+def test_a_log_that_is_seen_empty_starts_afresh(store, log):
+    for size in (3, 0, 2):
+        store.add_files(log.append(write("logs/app.log", ""), size), "x")
+    log.assert_counted(store)
+
+
+def test_many_files_go_in_rounds(new_store, log, monkeypatch):
+    monkeypatch.setattr(ingestion, "_FEWEST_FILES", 3)
+    store = new_store(memory="64KB")
+    for number in range(20):
+        log.append(f"logs/{number}.log", 1 + number)
+    store.add_files("logs", "x")
+    for number in range(20):
+        os.rename(log.append(f"logs/{number}.log", 1), f"logs/z{number}")
+        log.append(f"logs/{number}.log", 2)
+    store.add_files("logs", "x")
+    log.assert_counted(store)
+    assert store.add_files("logs", "x", again=True).ngrams == 2 * log.written
 
 
 def test_a_rerun_reads_no_unchanged_file(store, log, monkeypatch):

@@ -201,8 +201,9 @@ class Batch:
             raise
 
     def _require_usable(self) -> None:
-        if self._unusable:
-            raise UsageError(f"this batch cannot be used: {self._unusable}; start a new one")
+        with self._lock:
+            if self._unusable:
+                raise UsageError(f"this batch cannot be used: {self._unusable}; start a new one")
 
     def _flush(self, entries: list[Entry] | None = None) -> None:
         """Move entries, or else the token buffer, to the tally."""

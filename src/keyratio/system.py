@@ -15,6 +15,7 @@ from pathlib import Path
 _statx = getattr(ctypes.CDLL(None), "statx", None)
 _STATX_BTIME = 0x800
 _AT_FDCWD = -100
+_StatxAnswer = ctypes.c_char * 256
 
 
 @contextmanager
@@ -74,7 +75,7 @@ def birth_time(path: str, status: os.stat_result) -> int:
     """When a file was created, in nanoseconds; 0 where the filesystem does not say."""
     if _statx is None:
         return int(getattr(status, "st_birthtime", 0) * 1e9)
-    answer = ctypes.create_string_buffer(256)
+    answer = _StatxAnswer()
     if _statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer):
         return 0
     mask, inode, seconds, nanoseconds = struct.unpack_from("=I28xQ40xqI", answer)

@@ -70,6 +70,7 @@ def _report(store: keyratio.Store, added: Added, started: float, dry_run: bool) 
     unchanged = (path for path in added.already_counted if path not in added.copies and path not in added.waiting)
     _say_some((f"{path}: already counted, so skipped; --again counts it anew" for path in unchanged), "already counted")
     _say_some((f"{path}: {why}; the rest waits for a later run" for path, why in added.waiting.items()), "that wait")
+    _say_some(added.notes, "with a note")
     formats = ", ".join(sorted(set(filter(None, added.files.values()))))
     work = f"{counted(added.ngrams, 'n-gram')} from {counted(len(added.files), 'file')}" + f" ({formats})" * bool(
         formats

@@ -108,6 +108,7 @@ def _joint_notes(paths: Sequence[Path], snapshots: Sequence[Snapshot]) -> Mappin
                     f"the checkpoint {name!r} is {value!r} in {path} and {checkpoints[name]!r} in an earlier "
                     "store; delete one in a batch, or give each shard's checkpoints their own names"
                 )
+    files.require_none_moved()
     return {CHECKPOINTS: checkpoints, FILES: files}
 
 

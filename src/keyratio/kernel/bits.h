@@ -1,6 +1,7 @@
 /* The few operations that Cython cannot spell. Define KEYRATIO_PORTABLE to build without SSE2. */
 #ifndef KEYRATIO_BITS_H
 #define KEYRATIO_BITS_H
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -49,6 +50,17 @@ static inline uint64_t space_mask(const uint8_t *p) {
     return mask;
 }
 
+/* How many of 16 bytes are ASCII, or Latin or Cyrillic letters of two bytes. NFC leaves them all as they are. */
+static inline int stable_bytes(const uint8_t *p) {
+    __m128i bytes = _mm_loadu_si128((const __m128i *)p);
+    __m128i latin = _mm_sub_epi8(bytes, _mm_set1_epi8((char)0xC3));
+    __m128i cyrillic = _mm_cmpeq_epi8(_mm_or_si128(bytes, _mm_set1_epi8(1)), _mm_set1_epi8((char)0xD1));
+    latin = _mm_cmpeq_epi8(_mm_min_epu8(latin, _mm_set1_epi8(0xCB - 0xC3)), latin);
+    unsigned tails = _mm_movemask_epi8(_mm_cmplt_epi8(bytes, _mm_set1_epi8((char)0xC0)));
+    unsigned leads = _mm_movemask_epi8(_mm_or_si128(latin, cyrillic)) & tails >> 1;
+    return __builtin_ctz((_mm_movemask_epi8(bytes) & ~(leads | leads << 1)) | 1 << 16);
+}
+
 /* Bit i says whether byte i of 16 is one of three. */
 static inline unsigned any_of_mask(const uint8_t *p, char a, char b, char c) {
     __m128i bytes = _mm_loadu_si128((const __m128i *)p);
@@ -57,6 +69,7 @@ static inline unsigned any_of_mask(const uint8_t *p, char a, char b, char c) {
 }
 #else
 #define USES_SSE2 0
+static inline int stable_bytes(const uint8_t *p) { return 0; }
 static inline unsigned any_of_mask(const uint8_t *p, char a, char b, char c) {
     unsigned mask = 0;
     for (int i = 0; i < 16; i++)

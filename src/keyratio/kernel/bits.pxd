@@ -22,13 +22,19 @@ cdef extern from "bits.h" nogil:
     u64 folded_product(u64 a, u64 b)
     u64 space_mask(const u8* p)
     const u8* find_any(const u8* p, const u8* end, char a, char b, char c)
+    int stable_bytes(const u8* p)
     void trim_heap()
     int trailing_zeros "__builtin_ctzll"(u64 x)
     u64 swap_bytes "__builtin_bswap64"(u64 x)
     void prefetch "__builtin_prefetch"(const void* p)
 
+cdef extern from "wide.h" nogil:
+    u64 hash_word(u64 word, u64 size)
+    void hash_words(u64* words, const u8* sizes, Py_ssize_t count)
+    Py_ssize_t space_edges(const u8* text, Py_ssize_t size, u32* edges)
+
 cdef enum:
-    SLACK = 128  # readable and writable bytes past a Buffer's capacity, for wide loads and copies
+    SLACK = 192  # readable and writable bytes past a Buffer's capacity, for wide loads and copies
     SEPARATOR = 0xFF  # joins a key's tokens; UTF-8 never holds it
 
 cdef struct Buffer:

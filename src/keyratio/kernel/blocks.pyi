@@ -14,6 +14,6 @@ def read_range(
     detail: int,
     low: int,
     high: int,
-    labels: tuple[int, int] | None = None,
+    labels: tuple[int, int, int] | None = None,
 ) -> Rows: ...
 def read_keys(fetch: Callable[[int, int], bytes], run: int, detail: int, sorted_keys: Keys) -> Rows: ...

@@ -4,7 +4,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.buffer cimport PyBUF_READ
 from cpython.mem cimport PyMem_RawFree as free
-from libc.string cimport memcpy
+from libc.string cimport memchr, memcpy
 
 from keyratio.kernel.bits cimport Buffer, address, append, reserve, u16
 from keyratio.kernel.merging cimport Columns, columns_of
@@ -26,6 +26,11 @@ cdef struct Plan:
     Py_ssize_t first
     Py_ssize_t size
     u8* out
+
+cdef struct Wanted:
+    int own
+    int other
+    i64 floor
 
 cdef struct Stretch:
     Py_ssize_t block
@@ -186,6 +191,15 @@ def encode(sorted_rows, u64 run, u64 low, u64 high, Py_ssize_t limit):
 cdef void copy_rows(Block* block, Stretch stretch, Columns* out, Py_ssize_t at, int detail) noexcept nogil:
     cdef Py_ssize_t first = stretch.first, count = stretch.stop - first, start = text_start(block, first), i
     cdef int width = block.header.count_width
+    if count == 1:  # as most are, where rows are picked out
+        out.keys[at], out.counts[at] = load64(block.keys + 8 * first), cell(block.counts, width, first)
+        if detail >= WITH_LABELS:
+            i = text_start(block, first + 1) - start if detail == WITH_TEXT else 0
+            out.labels[at] = cell(block.labels, block.header.label_width, first)
+            out.offsets[at + 1] = out.offsets[at] + i
+            if i:
+                memcpy(out.text + out.offsets[at], block.text + start, i)
+        return
     memcpy(out.keys + at, block.keys + 8 * first, 8 * count)
     for i in range(count):
         out.counts[at + i] = cell(block.counts, width, first + i)
@@ -197,18 +211,37 @@ cdef void copy_rows(Block* block, Stretch stretch, Columns* out, Py_ssize_t at, 
         start = out.offsets[at] - (start if width else 0)
         for i in range(count):
             out.offsets[at + i + 1] = start + cell(block.ends, width, first + i)
-        memcpy(out.text + out.offsets[at], block.text + out.offsets[at] - start, out.offsets[at + count] - out.offsets[at])
+        count = out.offsets[at + count] - out.offsets[at]
+        memcpy(out.text + out.offsets[at], block.text + (out.offsets[at] - start if count else 0), count)
 
 
-cdef int find_labels(Block* block, Stretch whole, int own, int other, Buffer* stretches) except -1 nogil:
+cdef int find_labels(Block* block, Stretch whole, Wanted wanted, Buffer* stretches) except -1 nogil:
     """The rows under two labels, and the totals, which hold the text."""
     cdef Stretch* out = <Stretch*>reserve(stretches, (whole.stop - whole.first + 1) * sizeof(Stretch))
-    cdef Py_ssize_t i, count = 0
+    cdef Py_ssize_t i, row, count = 0
     cdef int label, width = block.header.label_width
-    for i in range(whole.first, whole.stop):
-        label = cell(block.labels, width, i)
-        out[count] = Stretch(whole.block, i, i + 1)
-        count += (label == 0) | (label == own) | (label == other)
+    cdef const u8* found
+    if wanted.floor < 0 or width != 1 or wanted.own > 255:
+        for i in range(whole.first, whole.stop):
+            label = cell(block.labels, width, i)
+            out[count].first = i
+            count += (label == 0) | (label == wanted.own) | (label == wanted.other)
+    else:
+        i = whole.first
+        while i < whole.stop:
+            found = <const u8*>memchr(block.labels + i, wanted.own, whole.stop - i)
+            i = found - block.labels + 1 if found else whole.stop
+            if found and cell(block.counts, block.header.count_width, i - 1) > wanted.floor:
+                row = i - 1
+                while row > whole.first and block.labels[row]:
+                    row -= 1
+                out[count].first, count, row = row, count + 1, row + 1
+                while row < whole.stop and 0 < block.labels[row] <= max(wanted.own, wanted.other):
+                    out[count].first = row
+                    count += (block.labels[row] == wanted.own) | (block.labels[row] == wanted.other)
+                    row += 1
+    for i in range(count):
+        out[i].block, out[i].stop = whole.block, out[i].first + 1
     stretches.size += count * sizeof(Stretch)
     return 0
 
@@ -252,9 +285,10 @@ cdef object gather(Block* blocks, Buffer* found, int detail):
 def read_range(fetch, u64 run, int detail, u64 low, u64 high, tuple labels=None):
     """The rows from `low` to `high`. `fetch(run, key)` returns the block that covers a key.
 
-    Given a pair of `labels`, the rows of other labels are left out.
+    Given `labels` as (own, other, floor), the rows of other labels are left out. So, for a floor of 0 or more, may be
+    the keys of a table that are not above it under the own label.
     """
-    cdef int own = labels[0] if labels else 0, other = labels[1] if labels else 0
+    cdef Wanted wanted = Wanted(labels[0], labels[1], labels[2]) if labels else Wanted(0, 0, 0)
     cdef Buffer blocks = Buffer(NULL, 0, 0), stretches = Buffer(NULL, 0, 0)
     cdef Block block
     cdef Stretch stretch
@@ -268,7 +302,7 @@ def read_range(fetch, u64 run, int detail, u64 low, u64 high, tuple labels=None)
                 stretch.stop = first_row_from(&block, high + 1)
             append(&blocks, &block, sizeof(Block))
             if labels:
-                find_labels(&block, stretch, own, other, &stretches)
+                find_labels(&block, stretch, wanted, &stretches)
             else:
                 append(&stretches, &stretch, sizeof(Stretch))
             low = block.header.high + 1

@@ -1,8 +1,9 @@
 """Loops over sorted columns, for rows.py."""
 
+cimport cython
 from libc.string cimport memcpy
 
-from keyratio.kernel.bits cimport load64
+from keyratio.kernel.bits cimport SEPARATOR, load64
 
 import numpy as np
 
@@ -77,6 +78,28 @@ def compress(source, chosen, into):
                 memcpy(out.text + out.offsets[count], rows.text + rows.offsets[i], size)
                 out.labels[count], out.offsets[count + 1] = rows.labels[i], out.offsets[count] + size
             i, count = i + 1, count + mask[i]
+
+
+def pick(source, int own, int other, i64 floor):
+    """For each key above `floor` under the label `own`: its first row, that count, the other's, and its order."""
+    cdef Columns rows = columns_of(source)
+    picked = np.empty((4, rows.count + 1), np.int64)
+    cdef i64[:, ::1] out = picked
+    cdef Py_ssize_t i, at, first = 0, count = 0
+    cdef i64 own_count = 0, other_count = 0, ends
+    with nogil, cython.boundscheck(False), cython.wraparound(False):
+        for i in range(rows.count):
+            own_count += rows.counts[i] * (rows.labels[i] == own)
+            other_count += rows.counts[i] * (rows.labels[i] == other)
+            out[0, count], out[1, count], out[2, count] = first, own_count, other_count
+            ends = (rows.keys[min(i + 1, rows.count - 1)] != rows.keys[i]) | (i + 1 == rows.count)
+            count += ends & (own_count > floor)
+            own_count, other_count, first = own_count & ends - 1, other_count & ends - 1, i + 1 if ends else first
+        for i in range(count):
+            out[3, i] = 1
+            for at in range(rows.offsets[out[0, i]], rows.offsets[out[0, i] + 1]):
+                out[3, i] += rows.text[at] == SEPARATOR
+    return picked[:, :count].copy()
 
 
 def gather_text(all_offsets, all_text, row_indices):

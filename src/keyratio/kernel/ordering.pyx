@@ -5,8 +5,7 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdlib cimport qsort
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memcpy
 
 from keyratio.kernel.bits cimport SEPARATOR, Buffer, address, i64, prefetch, reserve, u8, u64
 
@@ -20,7 +19,7 @@ cdef struct Text:
     const u8* data
     i64 size
 
-cdef struct Item:  # glibc sorts anything over 32 bytes through pointers, which is much slower
+cdef struct Item:
     double score
     i64 count
     u64 head
@@ -31,16 +30,33 @@ cdef inline u8 weight(u8 byte) noexcept nogil:
     return byte + 1  # the separator wraps to 0, which gives the order of tuples
 
 
-cdef int compare(const void* left, const void* right) noexcept nogil:
-    cdef const Item* a = <Item*>left
-    cdef const Item* b = <Item*>right
+cdef inline bint follows(const Item* a, const Item* b) noexcept nogil:
+    if (a.score == b.score) & (a.count == b.count) & (a.head == b.head):
+        return compare_text(a, b) > 0
+    return (a.score < b.score) | (a.score == b.score) & ((a.count < b.count) | (a.count == b.count) & (a.head > b.head))
+
+
+cdef Item* merge_sort(Item* items, Item* spare, Py_ssize_t count) noexcept nogil:
+    """Return whichever of the two ends up sorted. qsort's calls and unpredictable branches take three times as long."""
+    cdef Py_ssize_t width = 1, start, a, b, a_stop, b_stop, at
+    cdef bint from_b
+    while width < count:
+        start = 0
+        while start < count:
+            a, a_stop, b_stop, at = start, min(start + width, count), min(start + 2 * width, count), start
+            b = a_stop
+            while a < a_stop and b < b_stop:
+                from_b = follows(items + a, items + b)
+                spare[at] = items[a + (b - a & -<Py_ssize_t>from_b)]
+                a, b, at = a + (not from_b), b + from_b, at + 1
+            memcpy(spare + at, items + (a if a < a_stop else b), (b_stop - at) * sizeof(Item))
+            start = b_stop
+        items, spare, width = spare, items, 2 * width
+    return items
+
+
+cdef int compare_text(const Item* a, const Item* b) noexcept nogil:
     cdef i64 i
-    if a.score != b.score:
-        return -1 if a.score > b.score else 1
-    if a.count != b.count:
-        return -1 if a.count > b.count else 1
-    if a.head != b.head:
-        return -1 if a.head < b.head else 1
     for i in range(min(a.text.size, b.text.size)):
         if a.text.data[i] != b.text.data[i]:
             return weight(a.text.data[i]) - weight(b.text.data[i])
@@ -57,18 +73,18 @@ def rank_order(scored):
     cdef const i64* offsets = <i64*>address(scored.offsets)
     cdef const u8* text = <u8*>address(scored.text)
     cdef Buffer memory = Buffer(NULL, 0, 0)
-    cdef Item* items = <Item*>reserve(&memory, count * (sizeof(Item) + sizeof(Text)))
-    cdef Text* texts = <Text*>(items + count)
+    cdef Item* items = <Item*>reserve(&memory, count * (2 * sizeof(Item) + sizeof(Text)))
+    cdef Text* texts = <Text*>(items + 2 * count)
     with nogil:
         for i in range(count):
             texts[i] = Text(text + offsets[i], offsets[i + 1] - offsets[i])
             items[i] = Item(scores[i], counts[i], 0, texts + i)
             for j in range(min(8, texts[i].size)):
                 items[i].head |= <u64>weight(texts[i].data[j]) << 56 - 8 * j
-        qsort(items, count, sizeof(Item), compare)
+        items = merge_sort(items, items + count, count)
         for i in range(count):
             out[i] = items[i].text - texts
-    free(items)
+    free(memory.data)
     return order
 
 

@@ -83,6 +83,7 @@ def of_ngrams(Tokens tokens, int low, int high):
     cdef Py_ssize_t i
     cdef int order
     reserve(&probes.items, 0)
+    tokens.settle()
     append(&probes.text, tokens.text.data, tokens.text.size)
     for i in range(tokens.count):
         for order in range(min(high, i + 1), 1, -1):

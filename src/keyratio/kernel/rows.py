@@ -87,11 +87,6 @@ class Rows:
         """Each key's count under one label."""
         return self.by_key(np.add, self.counts * (self.labels == label))
 
-    def orders(self) -> Integers:
-        """Each row's number of tokens; right on a key's first row."""
-        separators = np.flatnonzero(self.text == SEPARATOR[0])
-        return np.diff(np.searchsorted(separators, self.offsets)) + 1
-
     def texts(self, indices: Integers) -> list[bytes]:
         text = self.text.tobytes()
         bounds = zip(self.offsets[indices].tolist(), self.offsets[indices + 1].tolist(), strict=True)

@@ -186,6 +186,7 @@ cdef class SlabMaker:
             self.parts_made[i].size = 0
         self.met.size = self.totals.size = self.text_bytes = 0
         self.totals_of(0)
+        tokens.settle()
         memcpy(reserve(&self.uncovered, count), tokens.depths, count)
         memset(self.uncovered.data, 0, tokens.carried)
         for i in range(span_count):

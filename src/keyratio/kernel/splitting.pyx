@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from keyratio.kernel.bits cimport load32, load64, space_mask, trailing_zeros, u64
+from keyratio.kernel.bits cimport load32, load64, space_edges, trailing_zeros, u64
 from keyratio.kernel.unicode cimport (
     APOSTROPHE, CLASS_BITS, DIGIT, FORMAT, INVISIBLE_MARK, LETTER, MARK, NUMBER_SEPARATOR, PICTOGRAPH,
     PROPERTIES, REGIONAL, SINGLE, SPACE, decode, is_space,
@@ -14,33 +14,6 @@ cdef enum:
     JOINER = 0x8D80E2  # U+200D and the next two, as little-endian UTF-8
     EMOJI_STYLE = 0x8FB8EF
     KEYCAP = 0xA383E2
-
-
-cdef inline int count_bits(u64 x) noexcept nogil:
-    x -= x >> 1 & 0x5555555555555555ULL
-    x = (x & 0x3333333333333333ULL) + (x >> 2 & 0x3333333333333333ULL)
-    return (x + (x >> 4) & 0x0F0F0F0F0F0F0F0FULL) * 0x0101010101010101ULL >> 56
-
-
-cdef Py_ssize_t split_whitespace(const u8* text, Py_ssize_t size, u32* edges) noexcept nogil:
-    cdef u64 spaces, changes, after_space = 1
-    cdef Py_ssize_t count = 0, at, i
-    cdef u32* out
-    for at in range(0, size + 1, 64):
-        spaces = space_mask(text + at)
-        changes = spaces ^ (spaces << 1 | after_space)
-        after_space = spaces >> 63
-        # Writing past the last edge is harmless, and cheaper than a loop whose length is a surprise.
-        out, count = edges + count, count + count_bits(changes)
-        for i in range(24):
-            out[i] = at + trailing_zeros(changes | 1ULL << 63)
-            changes &= changes - 1
-        out += 24
-        while changes:
-            out[0] = at + trailing_zeros(changes)
-            out += 1
-            changes &= changes - 1
-    return count // 2
 
 
 cdef inline int classify(const u8* p, int* width) noexcept nogil:
@@ -130,10 +103,10 @@ cdef Py_ssize_t split_visible(const u8* text, Py_ssize_t size, u32* edges, bint 
 
 
 cdef Py_ssize_t split(Tokenizer tokenizer, u8* text, Py_ssize_t size, u32* edges) noexcept nogil:
-    """Return the number of tokens. `text` needs 64 spare bytes, and `edges` room for 2 * size + 24."""
+    """Return the number of tokens. `text` needs 64 spare bytes, and `edges` room for 2 * size + 32."""
     memset(text + size, 32, 64)
     if tokenizer == WHITESPACE:
-        return split_whitespace(text, size, edges)
+        return space_edges(text, size, edges) // 2
     return split_visible(text, size, edges, tokenizer == WORDS)
 
 

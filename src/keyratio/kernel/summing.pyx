@@ -62,6 +62,18 @@ cdef void finish_sorting(Item* items, Py_ssize_t count) noexcept nogil:
                 return
 
 
+cdef void share_text(Item* items, Py_ssize_t count) noexcept nogil:
+    """Any of a key's items may have its text, and any may be the first that does not cancel."""
+    cdef Py_ssize_t i
+    cdef Item* source
+    for i in range(count - 2, -1, -1):
+        source = items + i + ((items[i].key == items[i + 1].key) & (items[i].size == 0))
+        items[i].text, items[i].size = source.text, source.size
+    for i in range(1, count):
+        if items[i - 1].count == 0 and items[i].key == items[i - 1].key:
+            items[i].text, items[i].size = items[i - 1].text, items[i - 1].size
+
+
 cdef inline void copy_text(u8* to, const u8* text, u32 size) noexcept nogil:
     """A fixed size compiles to two moves. Reading past the end is harmless within one page."""
     if size <= 32 and <size_t>text & 4095 <= 4096 - 32 and text and not IS_SANITIZED:
@@ -119,33 +131,26 @@ cdef class Summer:
     cdef int emit(self, Item* items, Py_ssize_t count) except -1 nogil:
         """Append the rows that do not cancel, with each key's text on its first."""
         cdef Py_ssize_t i, kept = 0, text_size = 0, at = self.text.buffer.size
-        cdef bint is_same, is_new = True
-        for i in range(count - 1, 0, -1):  # any of a key's items may be the one that has its text
-            is_same = (items[i - 1].key == items[i].key) & (items[i].size != 0)
-            items[i - 1].text = items[i].text if is_same else items[i - 1].text
-            items[i - 1].size = items[i].size if is_same else items[i - 1].size
-        cdef Item item, first = Item(~items[0].key if count else 0, 0, NULL, 0, 0)
+        cdef bint is_usual = True
         for i in range(count):
-            item = items[i]
-            is_new = item.key != first.key
-            first.key, first.text, first.size = (
-                item.key, item.text if is_new else first.text, item.size if is_new else first.size
-            )
-            item.text, item.size = first.text, first.size
-            items[kept] = item
-            text_size += item.size if item.count else 0
-            first.size = 0 if item.count else first.size
-            kept += item.count != 0
-        cdef u64* keys = <u64*>reserve(&self.keys.buffer, 8 * kept)
-        cdef i64* counts = <i64*>reserve(&self.counts.buffer, 8 * kept)
-        cdef u16* labels = <u16*>reserve(&self.labels.buffer, 2 * kept)
-        cdef i64* offsets = <i64*>reserve(&self.offsets.buffer, 8 * kept + 8)
+            text_size += items[i].size
+            is_usual &= (items[i].count != 0) & (items[i].size != 0)
+        if not is_usual:
+            share_text(items, count)
+        cdef u64* keys = <u64*>reserve(&self.keys.buffer, 8 * count)
+        cdef i64* counts = <i64*>reserve(&self.counts.buffer, 8 * count)
+        cdef u16* labels = <u16*>reserve(&self.labels.buffer, 2 * count)
+        cdef i64* offsets = <i64*>reserve(&self.offsets.buffer, 8 * count + 8)
         cdef u8* text = reserve(&self.text.buffer, text_size) - at
-        for i in range(kept):
-            prefetch(items[min(i + 16, kept - 1)].text)
-            keys[i], counts[i], labels[i], offsets[i] = items[i].key, items[i].count, items[i].tag - 1, at
-            copy_text(text + at, items[i].text, items[i].size)
-            at += items[i].size
+        cdef u64 last = ~items[0].key if count else 0
+        cdef u32 size
+        for i in range(count):
+            prefetch(items[min(i + 32, count - 1)].text)
+            if items[i].count:
+                size, last = items[i].size & -<u32>(items[i].key != last), items[i].key
+                keys[kept], counts[kept], labels[kept], offsets[kept] = last, items[i].count, items[i].tag - 1, at
+                copy_text(text + at, items[i].text, size)
+                at, kept = at + size, kept + 1
         self.keys.buffer.size += 8 * kept
         self.counts.buffer.size += 8 * kept
         self.labels.buffer.size += 2 * kept

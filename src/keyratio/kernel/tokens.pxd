@@ -30,13 +30,16 @@ cdef class Tokens:
     cdef Py_ssize_t repeats  # of tokens, for each label past their first
     cdef int depth  # of the last token, or 0 if its sentence has ended
     cdef Py_ssize_t capacity
-    cdef u64* hashes
+    cdef u64* hashes  # call `settle` before reading them
+    cdef u8* sizes  # of the short tokens that `hashes` still holds as they are; else 0
+    cdef Py_ssize_t settled
     cdef u32* starts  # count + 1 offsets into text, where each token is followed by SEPARATOR
     cdef u8* depths  # a token's place in its sentence, from 1, saturating; 0 if no n-gram ends there
     cdef Buffer text
     cdef Buffer spans
     cdef Buffer cleaned
     cdef Buffer edges
+    cdef Buffer long_ones
 
     cdef int make_room(self, Py_ssize_t more) except -1 nogil
     cdef int push(self, const u8* raw, Py_ssize_t size) except -1 nogil
@@ -47,6 +50,7 @@ cdef class Tokens:
     cdef int label_context(self, int label, Reach side) except -1 nogil
     cdef Py_ssize_t weight(self) noexcept nogil
     cdef void carry(self) noexcept nogil
+    cdef void settle(self) noexcept nogil
     cdef Mark mark(self) noexcept nogil
     cdef void rewind(self, Mark mark) noexcept nogil
     cdef bint set_plain_key(self, const u8* raw, Py_ssize_t size) except -1 nogil

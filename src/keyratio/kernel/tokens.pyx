@@ -2,10 +2,10 @@
 
 from cpython.unicode cimport PyUnicode_AsUTF8String, PyUnicode_Check
 from cpython.mem cimport PyMem_RawFree as free, PyMem_RawRealloc as realloc
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy, memmove, memset
 
-from keyratio.kernel.bits cimport SEPARATOR, append, load32, reserve, space_mask, trailing_zeros
-from keyratio.kernel.hashing cimport fold, hash_1_to_8, hash_token
+from keyratio.kernel.bits cimport SEPARATOR, append, hash_words, load32, load64, reserve, space_mask, trailing_zeros
+from keyratio.kernel.hashing cimport fold, hash_token
 from keyratio.kernel.splitting cimport CHARS, WHITESPACE, split
 from keyratio.kernel.unicode cimport clean, is_newline
 
@@ -80,10 +80,12 @@ cdef class Tokens:
         free(self.hashes)
         free(self.starts)
         free(self.depths)
+        free(self.sizes)
         free(self.text.data)
         free(self.spans.data)
         free(self.cleaned.data)
         free(self.edges.data)
+        free(self.long_ones.data)
 
     cdef int make_room(self, Py_ssize_t more) except -1 nogil:
         cdef Py_ssize_t capacity = self.count + self.count // 2 + more
@@ -91,8 +93,16 @@ cdef class Tokens:
             resize(<void**>&self.hashes, capacity * 8)
             resize(<void**>&self.starts, (capacity + 1) * 4)
             resize(<void**>&self.depths, capacity)
+            resize(<void**>&self.sizes, capacity)
             self.capacity = capacity
         return 0
+
+    cdef void settle(self) noexcept nogil:
+        """Hash the short tokens, many at a time."""
+        if self.settled < self.count:
+            hash_words(self.hashes + self.settled, self.sizes + self.settled, self.count - self.settled)
+            memset(self.sizes + self.settled, 0, self.count - self.settled)
+        self.settled = self.count
 
     cdef Mark mark(self) noexcept nogil:
         cdef Mark mark
@@ -133,12 +143,14 @@ cdef class Tokens:
         memmove(self.text.data, self.text.data + text_gone, self.text.size - text_gone)
         for i in range(kept):
             self.hashes[i], self.depths[i] = self.hashes[gone + i], self.depths[gone + i]
+            self.sizes[i] = self.sizes[gone + i]
             self.starts[i + 1] = self.starts[gone + i + 1] - text_gone
         for i in range(self.spans.size // <Py_ssize_t>sizeof(Span)):
             if span[i].reach >= LEFT and span[i].first > gone:
                 span[spans] = Span(span[i].first - gone, 0, span[i].label, span[i].reach)
                 spans += 1
         self.count = self.carried = kept
+        self.settled = 0
         self.text.size, self.spans.size, self.repeats = self.text.size - text_gone, spans * sizeof(Span), 0
 
     cdef int push(self, const u8* raw, Py_ssize_t size) except -1 nogil:
@@ -154,7 +166,7 @@ cdef class Tokens:
             raw = copy
         if self.count == self.capacity:
             Tokens.make_room(self, 1)
-        self.hashes[self.count] = hash_token(raw, size)
+        self.hashes[self.count], self.sizes[self.count] = hash_token(raw, size), 0
         self.depths[self.count] = self.depth = min(self.depth + 1, 255)
         self.text.data[start + size] = SEPARATOR
         self.count += 1
@@ -184,32 +196,37 @@ cdef class Tokens:
         cdef u64* hashes = self.hashes + self.count
         cdef u8* depths = self.depths + self.count
         cdef u32* starts = self.starts + self.count + 1
+        cdef u8* sizes = self.sizes + self.count
         cdef u32 start, stop = 0, length, written = self.text.size
-        if keep:
-            reserve(&self.text, self.cleaned.size + found)
-        cdef u8* kept = self.text.data
+        cdef Py_ssize_t long_count = 0
+        cdef u32* long_ones = <u32*>reserve(&self.long_ones, 4 * found)
         cdef int depth = self.depth
-        for i in range(found):
+        self.settled = min(self.settled, self.count)
+        for i in range(found):  # only the end of a line takes a branch
             start = edges[2 * i]
             if start > stop + 1 or text[stop] < 14:
                 for stop in range(stop, start):
                     depth = 0 if is_newline(text[stop]) else depth
             stop = edges[2 * i + 1]
             length = stop - start
-            depths[i] = depth = depth + (depth < 255)
-            if length <= 8:
-                hashes[i] = hash_1_to_8(text + start, length)
-            elif length <= TOKEN_LIMIT:
-                hashes[i] = hash_token(text + start, length)
-            else:
+            depths[i] = depth = min(depth + 1, 255)
+            hashes[i], sizes[i], long_ones[long_count] = load64(text + start), length, i
+            long_count += length > 8
+        for i in long_ones[:long_count]:
+            start, length = edges[2 * i], edges[2 * i + 1] - edges[2 * i]
+            if length > TOKEN_LIMIT:
                 refuse_long_token()
-            if keep:
-                if length <= 32:
-                    memcpy(kept + written, text + start, 32)  # a fixed size compiles to two moves
-                else:
-                    memcpy(kept + written, text + start, length)
-                written += length + 1
-                kept[written - 1] = SEPARATOR
+            hashes[i], sizes[i] = hash_token(text + start, length), 0
+        cdef u8* kept = reserve(&self.text, self.cleaned.size + found if keep else 0) - written
+        for i in range(found if keep else 0):
+            start, length = edges[2 * i], edges[2 * i + 1] - edges[2 * i]
+            if length <= 32:
+                memcpy(kept + written, text + start, 32)  # a fixed size compiles to two moves
+            else:
+                memcpy(kept + written, text + start, length)
+            starts[i] = written = written + length + 1
+            kept[written - 1] = SEPARATOR
+        for i in range(0 if keep else found):
             starts[i] = written
         for stop in range(stop, self.cleaned.size):
             depth = 0 if is_newline(text[stop]) else depth
@@ -245,7 +262,7 @@ cdef class Tokens:
             stop = trailing_zeros(ends)
             # Hashing from the string is quicker than from a copy just written, where 4 bytes can be read.
             self.hashes[self.count] = hash_token((raw if start + 3 <= size else text) + start, stop - start)
-            text[stop] = SEPARATOR
+            text[stop], self.sizes[self.count] = SEPARATOR, 0
             self.count += 1
             self.starts[self.count] = start = stop + 1
             ends &= ends - 1
@@ -260,6 +277,7 @@ cdef class Tokens:
         return 0
 
     cdef u64 key_hash(self) noexcept nogil:
+        Tokens.settle(self)
         cdef u64 folded = self.hashes[0] if self.count else 0
         cdef Py_ssize_t i
         for i in range(1, self.count):

@@ -3,7 +3,7 @@
 from libc.stdlib cimport calloc
 from libc.string cimport memset
 
-from keyratio.kernel.bits cimport append, load64, trailing_zeros, u64
+from keyratio.kernel.bits cimport append, load64, stable_bytes, trailing_zeros, u64
 
 import re
 from unicodedata import normalize
@@ -62,6 +62,12 @@ cdef Py_ssize_t clean_prefix(
     cdef u32 code
     cdef int width, properties
     while at < size:
+        width = 0 if lowercase or at + 16 > size or text[at] >= 0xE0 else stable_bytes(text + at)
+        while width == 16 and at + 32 <= size:  # a constant step, so that a load need not wait for the last
+            at, width = at + 16, stable_bytes(text + at + 16)
+        at += width
+        if width:
+            continue
         if text[at] < 0x80:
             high_bits = 0
             while at + 8 <= size and not high_bits:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyratio.errors import UsageError
-from keyratio.kernel.merging import gather_text
+from keyratio.kernel.merging import gather_text, pick
 from keyratio.kernel.ordering import as_rows, rank_order
 from keyratio.kernel.rows import SEPARATOR, Integers, Keys
 from keyratio.labels import Label
@@ -101,13 +101,15 @@ def scan(view: View, snapshot: Snapshot, ask: Ask, only: Filter) -> Iterator[Sco
         raise UsageError(f"{view.name} has no keys of order {only.order}; it counts {settings.spell('ngrams')}")
     wanted = None if only.contains is None else SEPARATOR + settings.new_tokens().key(only.contains)[2] + SEPARATOR
     for _, rows in snapshot.scan(question.floor, view.budget.step, (question.own, question.other)):
-        f_nu, orders = rows.under(question.own), rows.orders()[rows.firsts]
-        chosen = np.flatnonzero((f_nu > question.floor) & (only.order is None or orders == only.order))
+        picked = pick(rows, question.own, question.other, question.floor)
+        if only.order is not None:
+            picked = picked[:, picked[3] == only.order]
         if wanted:
-            texts = rows.texts(rows.firsts[chosen])
-            chosen = chosen[np.array([wanted in SEPARATOR + text + SEPARATOR for text in texts], np.bool_)]
-        f_nu, orders, at = f_nu[chosen], orders[chosen], rows.firsts[chosen]
-        f_de = question.denominators(f_nu, rows.under(question.other)[chosen])
+            picked = picked[
+                :, np.array([wanted in SEPARATOR + text + SEPARATOR for text in rows.texts(picked[0])], np.bool_)
+            ]
+        at, f_nu, others, orders = np.ascontiguousarray(picked)
+        f_de = question.denominators(f_nu, others)
         scores = question.scores(f_nu, f_de, orders)
         yield Scored(rows.keys[at], f_nu, f_de, orders, scores, *gather_text(rows.offsets, rows.text, at))
 

@@ -17,6 +17,7 @@ from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, TEXT_NAMES, Reading
 from keyratio.reading.stream import HEAD_BYTES
 
 _BOM = b"\xef\xbb\xbf"
+_FIRST_LINE = re.compile(rb"\s*([^\r\n]*)\s*")
 _CLASSES = {  # imported when needed, since some bring pyarrow
     "text": "text.Text",
     "conll": "conll.Conll",
@@ -72,11 +73,12 @@ def _choose_format(head: bytes, name: str, reading: Reading) -> str:
     if head.startswith(b"PAR1\x15"):
         return "parquet"
     named = reading.format or _SUFFIXES.get(live_name(name.rpartition("/")[2].lower()).rpartition(".")[2])
-    line, _, rest = head.lstrip().partition(b"\n")
-    first = decoded(line.partition(b"\r")[0]).strip()
+    line = _FIRST_LINE.match(head)
+    assert line is not None
+    first = decoded(line[1]).strip()
     fields_named = bool(reading.text_field or reading.label_field)
     if named in ("json", "jsonl") or (not named and _starts_json_records(first, fields_named)):
-        return _kind_of_json(first, named, more_lines=bool(rest.strip()) or b"\r" in line.strip())
+        return _kind_of_json(first, named, more_lines=line.end() < len(head))
     if reading.count_field or (named in ("csv", "tsv") and _heads_counts(first)):
         return "counts"
     if reading.tag_column or reading.token_column or (not fields_named and looks_tagged(head)):
@@ -100,6 +102,8 @@ def _starts_json_records(first: str, fields_named: bool) -> bool:
 
 
 def _kind_of_json(first: str, named: str | None, *, more_lines: bool) -> str:
+    if named == "jsonl" and first.startswith('{"'):
+        return "jsonl"
     value = _json_value(first)
     if first.startswith("["):
         is_token_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
@@ -107,6 +111,7 @@ def _kind_of_json(first: str, named: str | None, *, more_lines: bool) -> str:
     return "jsonl" if value is not None or (named == "jsonl" and first != "{") else "json"
 
 
+@lru_cache(16)
 def _heads_counts(first: str) -> bool:
     headings = {plain(cell.strip('"')) for cell in re.split("[\t,;|]", first)}
     names_a_key = headings & set(KEY_NAMES) - set(TEXT_NAMES)

@@ -54,6 +54,9 @@ class Feed:
 
     def __iter__(self) -> Iterator[tuple[int, BadRecord] | None]:
         records, tokens, limit = self.records, self._tokens, self._limit
+        self._fill_to = (
+            limit if records.singly or limit < 1 << 17 else limit // 3
+        )  # less, so that it stays in the cache
         faults = self.faults = dict(records.faults)
         shared = np.array([tokens.label_ids[name] for name in self._reading.labels], np.uint16)
         labels, label_bounds = _label_ids(records.labels, records.texts.size, tokens.label_ids, faults)
@@ -62,7 +65,11 @@ class Feed:
             return
         self.ends = np.zeros(records.texts.size, np.int64)
         new_feeder = partial(Feeder, records.texts, labels, label_bounds, shared, *self._tags())
-        if self._reading.skip_bad and not records.singly and _may_be_cut(records, len(shared), label_bounds, limit):
+        if (
+            self._reading.skip_bad
+            and not records.singly
+            and _may_be_cut(records, len(shared), label_bounds, self._fill_to)
+        ):
             tokens.resume(records.context)
             for event in self._run(new_feeder(self._refused(), self.ends, bool(records.context))):
                 tokens.clear() if event is None else None  # a trial, which finds the faults
@@ -87,7 +94,7 @@ class Feed:
     def _run(self, feeder: Feeder) -> Iterator[tuple[int, BadRecord] | None]:
         while feeder.record < self.records.texts.size:
             try:
-                feeder.fill(self._tokens, self._limit)
+                feeder.fill(self._tokens, self._fill_to)
             except BadRecord as fault:
                 self.faults[feeder.record], self.is_torn = fault, feeder.is_midway
             if feeder.record in self.faults:

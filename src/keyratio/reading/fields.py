@@ -49,9 +49,10 @@ def find_paths(names: tuple[str, ...], reading: Reading) -> Paths:
     )
 
 
-def require_paths(names: Sequence[str], reading: Reading) -> Paths:
+@lru_cache(256)
+def require_paths(names: tuple[str, ...], reading: Reading) -> Paths:
     """For a table, whose records all have the same fields."""
-    paths = find_paths(tuple(names), reading)
+    paths = find_paths(names, reading)
     if not paths.text:
         raise no_such_field(choices(reading.text_field, TEXT_NAMES), names, "--text-field")
     if reading.label_field and not paths.label:

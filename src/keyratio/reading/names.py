@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from keyratio.reading.decoding import COMPRESSED_NAME
 
@@ -12,16 +13,19 @@ _BACKUP = re.compile(r"(?:~|\.(?:bak|backup|orig|save))$", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[\W_]")
 
 
+@lru_cache(256)
 def uncompressed(name: str) -> str:
     return COMPRESSED_NAME.sub("", name)
 
 
+@lru_cache(1 << 14)
 def live_name(name: str) -> str:
     """app.log, for app.log.2.gz, app.log-20270101 and app.2027-01-01.log alike."""
     match = _ROTATED.fullmatch(name := uncompressed(name))
     return match["stem"] + (match["suffix"] or "") if match else name
 
 
+@lru_cache(1 << 14)
 def is_rotated(name: str) -> bool:
     return live_name(name) != uncompressed(name)
 
@@ -35,10 +39,9 @@ def is_backup(name: str) -> bool:
     return bool(_BACKUP.search(name))
 
 
-def originals(name: str) -> list[str]:
-    """The names that this one extends. `report-2` does not extend `report`, but `report.txt-2` does its own."""
+@lru_cache(16)
+def originals(name: str) -> tuple[str, ...]:
+    """The names that this one extends. `job.err` does not extend `job`, but `job.1` and `job.gz` do."""
     starts = [name[: match.start()] for match in _SEPARATOR.finditer(name, 1)]
-    found = [start for start in starts if "." in start or name[len(start)] in ".~"]
-    if is_rotated(name) and name.startswith(live := live_name(name)) and live not in found:
-        found.append(live)
-    return found
+    plainly = (live_name(name), uncompressed(name), _BACKUP.sub("", name))
+    return tuple(start for start in starts if "." in start or start in plainly)

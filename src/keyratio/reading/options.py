@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypedDict
 
 from keyratio.errors import UsageError
@@ -23,6 +23,7 @@ COUNT_NAMES = ("count", "counts", "frequency", "freq", "f", "n")
 KEY_NAMES = ("key", "ngram", "n_gram", "bigram", "word", "token", "term", "text")
 
 
+@lru_cache(1024)
 def plain(name: object) -> str:
     """A field's name without the differences that typing and saving make."""
     return str(name).strip().casefold().replace(" ", "_").replace("-", "_")
@@ -88,6 +89,16 @@ class Reading:
             raise UsageError("columns are numbered from 1 to 63")
         for label in self.labels:
             check_label(label)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(tuple(getattr(self, f.name) for f in fields(self)))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reading, tuple(getattr(self, f.name) for f in fields(self))  # hashes differ between processes
 
     @property
     def may_label(self) -> bool:

@@ -99,15 +99,15 @@ class Reader:
 
     def _last_chunk(self, format: Format, complete: int) -> Chunk:
         """The last whole records, and one that has no end unless it waits."""
-        stream, line, data = self.stream, self.stream.line, memoryview(self.stream.buffer)
+        stream, line, buffer = self.stream, self.stream.line, self.stream.buffer
         is_all = stream.offset == format.dialect["start"]
         if complete:
             stream.take(complete)
             stream.position(settled=True)
         if stream.buffer or stream.cut or not format.may_end_anywhere:
             complete += len(stream.take(0 if self.waits(format) else format.last(self, stream.buffer)))
-        whole = (format, bytes(data[:complete])) if is_all and format.can_join(data[:complete]) else None
-        return Chunk(self._parser(format, data[:complete], line), stream.position(settled=False), whole)
+        whole = (format, buffer[:complete]) if is_all and format.can_join(buffer[:complete]) else None
+        return Chunk(self._parser(format, memoryview(buffer)[:complete], line), stream.position(settled=False), whole)
 
     def waits(self, format: Format) -> bool:
         """Whether what is left at the end of the input is for a later run."""

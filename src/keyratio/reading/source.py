@@ -37,18 +37,16 @@ class Stamp(bytes):
         """The same after a rename or a remount. The birth time tells a new file from one whose inode it took."""
         return self[:16]
 
-    def _field(self, index: int) -> int:
-        return int(_STAMP.unpack(self)[index])
-
-    inode = property(lambda self: self._field(0))
-    birth = property(lambda self: self._field(1))
-    size = property(lambda self: self._field(2))
-    modified = property(lambda self: self._field(3))
+    inode = property(lambda self: _STAMP.unpack(self)[0])
+    birth = property(lambda self: _STAMP.unpack(self)[1])
+    size = property(lambda self: _STAMP.unpack(self)[2])
+    modified = property(lambda self: _STAMP.unpack(self)[3])
+    changed = property(lambda self: _STAMP.unpack(self)[4])
 
     @property
     def carried(self) -> bool:
         """Whether it was last written before it was made, as after mv, gzip or rsync."""
-        return bool(self.modified < (self.birth or self._field(4)))
+        return bool(self.modified < (self.birth or self.changed))
 
 
 NO_STAMP = Stamp.of()
@@ -75,7 +73,7 @@ class Source(NamedTuple):
 
     @property
     def name(self) -> str:
-        return os.path.basename(self.real)
+        return self.real.rpartition("/")[2]
 
     def _stamp_now(self) -> Stamp:
         with suppress(OSError):

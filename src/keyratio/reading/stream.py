@@ -81,7 +81,7 @@ class Stream:
         self.cut = ""
         self._end = end
         self._digest = xxh3_64()
-        self._settled = Position()
+        self._settled = 0, 1
         self.file = FileIO(0 if path == STDIN else path, closefd=path != STDIN)
         self.status = os.fstat(self.file.fileno())
         self.pipe = path == STDIN or not stat.S_ISREG(self.status.st_mode)
@@ -122,8 +122,10 @@ class Stream:
 
     def fill(self, size: int) -> None:
         """Read until the buffer holds `size` bytes, or the input ends or pauses."""
-        parts, held = [self.buffer], len(self.buffer)
         self.paused = self._silent = False
+        if self.ended or len(self.buffer) >= size:
+            return
+        parts, held = [self.buffer], len(self.buffer)
         deadline = time.monotonic() + PAUSE_SECONDS
         while held < size and not self.ended:
             try:
@@ -181,5 +183,5 @@ class Stream:
     def position(self, *, settled: bool) -> Position:
         """The place reached. `settled` says that no later bytes can belong to a record already taken."""
         if settled:
-            self._settled = Position(self.offset, self.line)
-        return self._settled._replace(end=self.offset, digest=self._digest.intdigest())
+            self._settled = self.offset, self.line
+        return Position(*self._settled, self.offset, self._digest.intdigest())

@@ -45,10 +45,9 @@ class Snapshot:
 
     def fetch(self, run: int, key: int) -> bytes:
         """The unverified block that should cover a key, as a view that dies with the snapshot."""
-        if self._cursor is None:
-            self._cursor = self._transaction.cursor()
-        self._cursor.set_range(block_key(RUN_PREFIX, run, key))
-        block: bytes = self._cursor.value()
+        cursor = self._cursor = self._cursor or self._transaction.cursor()
+        cursor.set_range(block_key(RUN_PREFIX, run, key))
+        block: bytes = cursor.value()
         return block
 
     def stored_run_ids(self) -> Iterator[int]:
@@ -89,12 +88,17 @@ class Snapshot:
         *,
         text: bool = True,
         labels: tuple[int, int] | None = None,
+        floor: int = -1,
     ) -> Rows:
-        """The summed rows of a hash range. With `labels`, only the totals and the rows under those two."""
-        parts = []
-        for run in self.manifest.runs[kind] if runs is None else runs:
+        """The summed rows of a hash range. With `labels`, only the totals and the rows under those two.
+
+        Keys whose count under the first is not above `floor` may then be left out too.
+        """
+        runs, parts = self.manifest.runs[kind] if runs is None else runs, []
+        wanted = labels and (*labels, floor if len(runs) == 1 else -1)
+        for run in runs:
             if (first := max(low, run.low)) <= (last := min(high, run.high)):
-                parts.append(blocks.read_range(self.fetch, run.id, _detail(kind, text), first, last, labels))
+                parts.append(blocks.read_range(self.fetch, run.id, _detail(kind, text), first, last, wanted))
         return merge(parts, labelled=kind != TOTALS)
 
     def select(self, kind: str, keys: Keys, runs: Sequence[Run] | None = None, *, text: bool = True) -> Rows:
@@ -153,7 +157,10 @@ class Snapshot:
         """
         in_table = floor >= self.manifest.settings.floor
         for ends in ranges_for(self.manifest.nbytes(TABLE if in_table else LABELLED), step):
-            yield ends, self.read(TABLE, *ends, labels=labels) if in_table else self.from_ledger(*ends, floor)
+            yield (
+                ends,
+                self.read(TABLE, *ends, labels=labels, floor=floor) if in_table else self.from_ledger(*ends, floor),
+            )
 
 
 def _detail(kind: str, text: bool) -> int:

@@ -8,9 +8,8 @@ from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from xxhash import xxh3_64_digest
-
 from keyratio.errors import InputError
+from keyratio.kernel.marking import line_marks, prefix_marks
 from keyratio.reading.formats import Dialect
 from keyratio.reading.options import Reading
 from keyratio.reading.source import NO_STAMP, Source, Stamp
@@ -21,8 +20,7 @@ from keyratio.storage.snapshot import Snapshot
 
 SURE_BYTES = 1024  # from here up, equal bytes are no coincidence
 MARK_BYTES = 4
-_MARKED = [1 << power for power in range(3, HEAD_BYTES.bit_length())]
-_SAMPLED_BYTES, _SAMPLED_LINES = 8 << 10, 8
+_SAMPLED_BYTES, _SAMPLED_LINES, _LAST_LINES = 8 << 10, 8, 4
 
 # The counts of a file and its copies belong to the one that went furthest.
 OWNER, FORMER_OWNER, COPY = range(3)
@@ -33,22 +31,19 @@ class Head(NamedTuple):
 
     hole: int = 0
     marks: bytes = b""  # digests of its first 8, 16, 32, ... bytes
-    sample: bytes = b""  # digests of a few of its lines
+    sample: bytes = b""  # digests of a few of its early lines
+    ending: bytes = b""  # and of its last
 
     @classmethod
     def of(cls, stream: Stream, end: int) -> Head:
-        head = stream.head[:end]
-        marks = b"".join([xxh3_64_digest(head[:size])[:MARK_BYTES] for size in _MARKED if size <= len(head)])
-        lines = head[:_SAMPLED_BYTES].rsplit(b"\n", _SAMPLED_LINES + 1)
-        lines = lines[len(lines) > 3 : -1 if len(head) > _SAMPLED_BYTES else None]  # many files share a first line
-        return cls(stream.hole, marks, b"".join(_line_marks(lines)))
+        head, tail, stop = stream.head, stream.tail, min(end, _SAMPLED_BYTES)
+        sample = line_marks(head, 0, head.rfind(b"\n", 0, stop) if end > stop else stop, _SAMPLED_LINES + 1)
+        sample = sample[: -MARK_BYTES if len(sample) > 2 * MARK_BYTES else None]  # many files share a first line
+        ending = line_marks(tail, tail.find(b"\n") + 1, len(tail), _LAST_LINES)
+        return cls(stream.hole, prefix_marks(head, end), sample, ending)
 
     def each_mark(self) -> list[bytes]:
         return _split(self.marks)
-
-
-def _line_marks(lines: list[bytes]) -> list[bytes]:
-    return [xxh3_64_digest(line)[:MARK_BYTES] for line in map(bytes.strip, lines) if line]
 
 
 def _split(marks: bytes) -> list[bytes]:
@@ -174,6 +169,11 @@ class Bookmarks:
         value = self._connection.read(lambda snapshot: snapshot.note(FILES, name))
         return None if value is None else Bookmark.decode(name, value)
 
+    def __getitem__(self, name: str) -> Bookmark:
+        bookmark = self.get(name)
+        assert bookmark is not None
+        return bookmark
+
     def put(self, bookmark: Bookmark) -> Bookmark:
         self.changes[bookmark.name] = bookmark
         return bookmark
@@ -208,7 +208,7 @@ class Content:
         with closing(self.source.stream(HEAD_BYTES)) as stream:
             stream.fill(HEAD_BYTES)
             self.size = len(stream.buffer) if stream.ended else None
-            return Head.of(stream, HEAD_BYTES)
+            return Head(stream.hole, prefix_marks(stream.head, HEAD_BYTES))
 
     def digests(self, ends: Any) -> Mapping[int, int | None]:
         """Of the bytes before each end, in one pass; None for an end past the file's own."""
@@ -235,8 +235,16 @@ class Content:
         return False
 
     def resembles(self, bookmark: Bookmark) -> bool:
-        """Whether it has at least half of the lines that were sampled."""
+        """Whether it starts with half of the early lines, or has all the last ones, as when a log is trimmed."""
+        sample, missing = _split(bookmark.head.sample), set(_split(bookmark.head.ending))
         with closing(self.source.stream(HEAD_BYTES)) as stream:
             stream.fill(HEAD_BYTES)
-            lines, sample = set(_line_marks(stream.head.split(b"\n"))), _split(bookmark.head.sample)
-        return 2 * sum(mark in lines for mark in sample) >= len(sample)
+            lines = set(_split(line_marks(stream.head, 0, HEAD_BYTES, HEAD_BYTES)))
+            if 2 * sum(mark in lines for mark in sample) >= len(sample):
+                return True
+            while missing and stream.buffer and stream.offset < bookmark.position.end:
+                size = stream.buffer.rfind(b"\n") + 1 or len(stream.buffer)
+                missing.difference_update(_split(line_marks(stream.buffer, 0, size, size)))
+                stream.take(size)
+                stream.fill(HEAD_BYTES)
+        return bool(bookmark.head.ending) and not missing

@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 from keyratio.errors import Changed, InputError, UsageError
 from keyratio.reading.source import Source
-from keyratio.wording import counted
+from keyratio.wording import counted, printable
 from keyratio.writing.intake import Counted, Outcome
 from keyratio.writing.planning import IF_REWRITTEN, Planner, Round
 from keyratio.writing.visits import Event, Failed, Reached, Visit
@@ -21,6 +22,8 @@ Progress = Callable[[int, int], None]
 Count = Callable[[list[Visit]], Generator[Outcome]]
 
 _LISTED_FAILURES = 20
+_PLAN_BYTES = 12 << 10  # of the budget for each file of a round. It takes about a quarter of that
+_FEWEST_FILES = 3000
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Added:
     already_counted: list[str] = field(default_factory=list)
     copies: dict[str, str] = field(default_factory=dict)  # the original of each
     waiting: dict[str, str] = field(default_factory=dict)  # why the rest of each is left for a later run
+    notes: list[str] = field(default_factory=list)  # what else the user should know
     failed: dict[str, str] = field(default_factory=dict)  # the error of each
     bad_records: int = 0
     stopped: bool = False
@@ -95,14 +99,21 @@ class Ingestion:
         self._has_label_field = False
         with writer.turn(resumable=count is None):
             self._due = time.monotonic() + self.interval
-            planner = Planner(writer.bookmarks, writer.intake.settings, sources, again=again, if_rewritten=if_rewritten)
-            for planned in planner.rounds():
+            most_files = max(_FEWEST_FILES, writer.budget.memory // _PLAN_BYTES)
+            plan = partial(
+                Planner, writer.bookmarks, writer.intake.settings, sources, most_files=most_files, save=writer.commit
+            )
+            for planned in plan(again=True).rounds() if again else []:  # first, so that any moment can be resumed from
+                for failure in planned.failed:
+                    self._note_failure(failure)
+                writer.commit()
+            for planned in plan(if_rewritten=if_rewritten, with_siblings=not again).rounds():
                 self._report(planned)
-                if again:
-                    writer.commit()  # so that the run can be resumed from any moment
                 self._visit_all(planned.visits, count or self._count_here)
                 if added.stopped:
                     break
+                if len(writer.bookmarks.changes) >= most_files:
+                    writer.commit()
             writer.commit()
             added.ngrams = writer.ngrams
         for message in added.failed.values():
@@ -117,8 +128,17 @@ class Ingestion:
         for path, waiting in planned.unchanged:
             self.added.already_counted.append(path)
             self._note_waiting(path, waiting)
+        for path in planned.unfound:
+            self._note(
+                f"{path}: it is a new file, and the one before it was not found, so any lines that were written to "
+                "that one since the last run are not counted; add the folder that it went to"
+            )
         for failure in planned.failed:
             self._note_failure(failure)
+
+    def _note(self, message: str) -> None:
+        self.added.notes.append(message)
+        log.warning("%s", printable(message))
 
     def _note_waiting(self, path: str, cause: str) -> None:
         if cause:

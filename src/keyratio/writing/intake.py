@@ -23,6 +23,7 @@ from keyratio.threads import in_order
 from keyratio.writing.tally import Arena, Entry, Tally
 from keyratio.writing.visits import Event, Failed, Reached, Span, Work
 
+_MOST_SLABS = 6
 _FILE_WEIGHT = 1024  # so that a parcel holds only so many
 
 
@@ -122,15 +123,15 @@ class Intake:
             return [item]
         self._held_bytes = item.chunk.held_bytes
         outcomes = self._counted(item)
-        return chain(list(islice(outcomes, 3)), outcomes)
+        return chain(list(islice(outcomes, _MOST_SLABS)), outcomes)
 
     def _together(self, parcel: _Parcel) -> list[Outcome] | None:
         """None if a file has to be counted alone, such as to locate a bad record."""
         works = [event for event in parcel if isinstance(event, Work)]
         source, format = works[0].source, works[0].chunk.whole[0]  # type: ignore[index]
         data = format.between_files.join([work.chunk.whole[1] for work in works])  # type: ignore[index]
-        done = list(islice(self._counted(Work(source, Chunk(partial(format.parse, data, 1)))), 4))
-        if len(done) > 3 or any(counted.error or counted.skipped for counted in done):
+        done = list(islice(self._counted(Work(source, Chunk(partial(format.parse, data, 1)))), _MOST_SLABS + 1))
+        if len(done) > _MOST_SLABS or any(counted.error or counted.skipped for counted in done):
             return None
         entries = [entry for counted in done for entry in counted.entries]
         joint = Counted(source, entries, sum(work.bytes_read for work in works), 0, done[0].has_label_field)

@@ -18,6 +18,7 @@ from keyratio.writing.bookmarks import SURE_BYTES, Bookmark, Content
 class JointBookmarks(dict[str, Bookmark]):
     def __init__(self) -> None:
         super().__init__()
+        self._countings: list[tuple[Path, Bookmark]] = []
         self._by_clue: dict[Hashable, list[tuple[Path, Bookmark]]] = defaultdict(list)
 
     def add_store(self, store: Path, bookmarks: Iterable[Bookmark]) -> None:
@@ -29,9 +30,25 @@ class JointBookmarks(dict[str, Bookmark]):
             for counting in (*bookmark.earlier, bookmark):
                 if counting.has_counts:
                     self._require_apart(store, counting)
+                    self._countings.append((store, counting))
                     clued += [(clue, counting) for clue in _clues(counting, "is", "extends")]
         for clue, counting in clued:
             self._by_clue[clue].append((store, counting))
+
+    def require_none_moved(self) -> None:
+        """Format 1 kept no inode and no marks, so a file that has moved since is sought among the others' files."""
+        lost: dict[tuple[int, int | None], list[tuple[Path, Bookmark]]] = defaultdict(list)
+        for store, bookmark in self._countings:
+            if not bookmark.stamp.inode and not os.path.exists(bookmark.path):
+                lost[bookmark.position[2:]].append((store, bookmark))
+        for store, bookmark in self._countings if lost else []:
+            with suppress(OSError, InputError):
+                source = Source.at(bookmark.path, Reading.restored(bookmark.options))
+                digests = Content(source).digests(end for end, _ in lost if end <= bookmark.position.end)
+                for other_store, other in (pair for found in digests.items() for pair in lost.get(found, [])):
+                    is_sure = other.position.end >= SURE_BYTES or other.basename == bookmark.basename
+                    if other_store != store and (is_sure or 0 < source.stamp.birth <= other.stamp.modified):
+                        raise _overlap(bookmark, store, other, other_store)
 
     def _require_apart(self, store: Path, bookmark: Bookmark) -> None:
         for clue in _clues(bookmark, "extends", "is"):
@@ -39,11 +56,15 @@ class JointBookmarks(dict[str, Bookmark]):
                 if _may_be_one_file(bookmark, other) and _start_alike(
                     *sorted([bookmark, other], key=lambda b: b.reach)
                 ):
-                    alias = "" if other.path == bookmark.path else f" (as {other.path})"
-                    raise UsageError(
-                        f"{bookmark.path} was counted into {store} and into {other_store}{alias}, so it would count "
-                        "twice; take it out of one with `keyratio remove`, or leave that store out"
-                    )
+                    raise _overlap(bookmark, store, other, other_store)
+
+
+def _overlap(bookmark: Bookmark, store: Path, other: Bookmark, other_store: Path) -> UsageError:
+    alias = "" if other.path == bookmark.path else f" (as {other.path})"
+    return UsageError(
+        f"{bookmark.path} was counted into {store} and into {other_store}{alias}, so it would count twice; take it "
+        "out of one with `keyratio remove`, or leave that store out"
+    )
 
 
 def _clues(bookmark: Bookmark, own: str, original: str) -> list[Hashable]:

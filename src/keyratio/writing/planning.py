@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,14 +12,15 @@ from typing import Any
 
 from keyratio.errors import Changed, InputError
 from keyratio.reading import names
-from keyratio.reading.source import NO_STAMP, Source
+from keyratio.reading.source import NO_STAMP, Source, Stamp
 from keyratio.reading.stream import Position
 from keyratio.settings import Settings
 from keyratio.writing.bookmarks import COPY, FORMER_OWNER, OWNER, SURE_BYTES, Bookmark, Bookmarks
-from keyratio.writing.recognising import Recogniser, is_named_after, live_path, siblings_of
+from keyratio.writing.recognising import Recogniser, beside, is_named_after, live_path, siblings_of
 from keyratio.writing.visits import Failed, Span, Visit
 
 IF_REWRITTEN = ("refuse", "new")
+_MOST_SEARCHES = 100  # of a folder, for a named log that was renamed to who knows what
 _LOG_FORMATS = ("text", "jsonl", "csv", "tsv", "conll")  # which are appended to and rotated
 
 
@@ -29,6 +31,7 @@ class Round:
     visits: list[Visit] = field(default_factory=list)
     unchanged: list[tuple[str, str]] = field(default_factory=list)  # paths, each with why its end waits, if it does
     copies: dict[str, str] = field(default_factory=dict)  # the original of each
+    unfound: list[str] = field(default_factory=list)  # paths whose last log has gone out of sight
     failed: list[Failed] = field(default_factory=list)
 
 
@@ -43,9 +46,18 @@ class Planner:
         *,
         again: bool = False,
         if_rewritten: str = "refuse",
+        with_siblings: bool = True,
+        most_files: int = sys.maxsize,
+        save: Callable[[], object] = int,
     ) -> None:
+        """With `again`, it only puts the files back at their start.
+
+        A round takes about `most_files`, and `save` commits the bookmarks, so that memory stays bounded.
+        """
+        self._most_files, self._save = most_files, save
         self._bookmarks, self._settings, self._if_rewritten = bookmarks, settings, if_rewritten
-        siblings = [] if again else siblings_of(sources)
+        self._with_siblings = with_siblings and not again
+        siblings = siblings_of(sources) if self._with_siblings else []
         self._inputs = [*sources, *siblings]
         self._optional = {sibling.real for sibling in siblings}  # counted only if they hold a named file's lines
         self._since: dict[str, int] = {}  # by path: rotated logs that were written after this time count
@@ -58,6 +70,7 @@ class Planner:
         while self._later:
             self._round = Round()
             sources, self._later = self._without_unchanged(self._later), []
+            sources, waiting_their_turn = self._first_of(sources)
             skipped, before = list(self._round.unchanged), dict(self._bookmarks.changes)
             rotating: list[Failed] = []
             while sources and (logs := self._plan(sources)):
@@ -67,17 +80,29 @@ class Planner:
                 rotating += [Failed(one, Changed.file(one.path)) for one in waiting if one.real not in self._optional]
                 sources = [source for source in sources if live_path(source) not in logs]
                 self._round, self._later = Round(unchanged=list(skipped), failed=list(rotating)), []
+            self._later += waiting_their_turn
             yield self._round
-            self._again = ""
+
+    def _first_of(self, sources: list[Source]) -> tuple[list[Source], list[Source]]:
+        """The files of this round, and the rest. A log's rotated files and copies stay with it."""
+        if len(sources) <= self._most_files:
+            return sources, []
+        first = {live_path(source) for source in sources[: self._most_files]}
+        return [s for s in sources if live_path(s) in first], [s for s in sources if live_path(s) not in first]
 
     def _without_unchanged(self, sources: list[Source]) -> list[Source]:
         """Stamps alone decide, so that a rerun reads none of the files that it skips."""
         left = {source.real: source for source in sources}
         by_stamp: dict[bytes, Source] = {source.stamp: source for source in sources if not source.pipe}
-        moved: list[tuple[Bookmark, Source]] = []
+        moved: list[tuple[str, Source]] = []
+        renamed_away: list[tuple[Source, Stamp]] = []
 
         def see(bookmark: Bookmark) -> None:
             source = left.get(bookmark.path) or by_stamp.get(bookmark.stamp)
+            if source and source.named and not bookmark.displaced and source.stamp.identity != bookmark.stamp.identity:
+                renamed_away.extend(
+                    [(source, bookmark.stamp)] * (len(renamed_away) < _MOST_SEARCHES and self._with_siblings)
+                )
             if source and bookmark.since and not bookmark.displaced:
                 self._since[bookmark.path] = bookmark.since
             if source and self._again and bookmark.owed and bookmark.options == source.reading.saved:
@@ -93,11 +118,20 @@ class Planner:
                     and not (renamed and os.path.exists(bookmark.path))
                 ):
                     self._skip(left.pop(source.real), bookmark)
-                    moved.extend([(bookmark, source)] * (renamed or not bookmark.stamp.inode))
+                    if renamed or not bookmark.stamp.inode:
+                        moved.append((bookmark.name, source))
 
         self._bookmarks.scan(see)
-        for bookmark, source in moved:
-            self._bookmarks.put(bookmark._replace(path=source.real, stamp=source.stamp))
+        known = {source.real for source in self._inputs} if renamed_away else set()
+        for other in (
+            other for source, stamp in renamed_away for other in beside(source, stamp) if other.real not in known
+        ):
+            self._inputs.append(left.setdefault(other.real, other))
+            self._optional.add(other.real)
+        for name, source in moved:
+            self._bookmarks.put(self._bookmarks[name]._replace(path=source.real, stamp=source.stamp))
+            if len(self._bookmarks.changes) >= self._most_files:
+                self._save()
         return list(left.values())
 
     def _skip(self, source: Source, bookmark: Bookmark) -> None:
@@ -116,6 +150,7 @@ class Planner:
         self._nearby: dict[str, list[str]] = {}
         self._found: dict[Source, Bookmark] = {}
         order = {source.real: place for place, source in enumerate(sources)}
+        self._strangers: set[str] = set()
         left = self._each(self._continue_own, sources)
         left = self._each(self._continue_moved, sorted(left, key=lambda source: not names.is_rotated(source.name)))
         self._each(self._advance_found, sorted(self._found, key=lambda source: self._found[source].role != OWNER))
@@ -124,7 +159,7 @@ class Planner:
         self._each(self._start, sorted(left, key=lambda source: len(source.name)))
         self._round.visits.sort(key=lambda visit: order[visit.source.real])
         logs = {live_path(source) for source in sources if source.real in self._nearby or names.is_rotated(source.name)}
-        rotated = self._files.rotated_among(logs) if self._files.catalogue and not self._again else set()
+        rotated = self._files.rotated_among(logs) if self._files.catalogue and self._with_siblings else set()
         del self._files, self._nearby, self._found
         return rotated
 
@@ -146,10 +181,10 @@ class Planner:
         if source.pipe:
             self._round.visits.append(Visit(source, Bookmark.new(source)))
             return True
-        nearby = self._files.at_place_of(source)
+        if not (nearby := self._files.catalogue and self._files.at_place_of(source)):
+            return False
         own = self._files.own(source, nearby)
-        if nearby:
-            self._nearby[source.real] = [bookmark.name for bookmark in nearby]
+        self._nearby[source.real] = [bookmark.name for bookmark in nearby]
         for bookmark in nearby:
             may_be_rotated = own is None or (own is bookmark and not own.position.end)
             if may_be_rotated and bookmark.path == source.real and bookmark.stamp != NO_STAMP:
@@ -164,6 +199,9 @@ class Planner:
         return own is not None and self._follow(source, own)
 
     def _continue_moved(self, source: Source) -> bool:
+        if self._files.is_stranger(source):
+            self._strangers.add(source.real)
+            return False
         found = self._files.continued(source)
         for bookmark in sorted(found, key=lambda bookmark: bookmark.stamp.modified != source.stamp.modified):
             fits = self._again or bookmark.path == source.real or _alike(bookmark.options, source.reading.saved)
@@ -177,16 +215,26 @@ class Planner:
             with suppress(InputError):
                 live = live_path(source)
                 continued = (bookmark.path for bookmark in self._files.continued(source))
-                if _is_newer(source, self._since) or (live in self._nearby and live in continued):
+                if (_is_newer(source, self._since) and self._is_usual_name(source)) or (
+                    live in self._nearby and live in continued
+                ):
                     self._optional.remove(source.real)
         return source.real not in self._optional
 
+    def _is_usual_name(self, source: Source) -> bool:
+        """Beside w.log.1, w.2.log is another worker's log."""
+        live = names.live_name(source.name)
+        others = (other.name for other in self._inputs if live_path(other) == live_path(source))
+        return source.name.startswith(live) or not any(name != live and name.startswith(live) for name in others)
+
     def _put_off(self, source: Source) -> bool:
         self._later.append(source)
-        self._under_way |= {source.real: source, source.name: source}
+        self._under_way[source.real] = self._under_way[source.name] = source
         return True
 
     def _continue_copy(self, source: Source) -> bool:
+        if source.real in self._strangers:
+            return False
         # A small log may have been truncated since, and have begun with the same few lines again.
         is_small_log = names.is_rotated(source.name) and source.stamp.size < SURE_BYTES
         if self._again or (is_small_log and live_path(source) in self._written_over):
@@ -212,18 +260,25 @@ class Planner:
 
     def _start(self, source: Source) -> bool:
         """The file is new, unless it is a rewriting of one that was counted."""
-        for bookmark in [] if self._again else self._replaced_by(source):
+        for bookmark in [] if self._again or source.real not in self._nearby else self._replaced_by(source):
             if not bookmark.position.end or self._hand_to_a_copy(source, bookmark):
                 continue
             if bookmark.options.get("encoding") != source.reading.saved.get("encoding"):
                 self._refuse_options(source, bookmark)
-            if self._if_rewritten == "refuse" and self._was_edited(source, bookmark):
+            holder = self._files.holder(bookmark, besides=source)
+            if holder and not self._files.is_old_version(
+                holder, bookmark
+            ):  # it has moved, and a later round will follow it
+                continue
+            if not self._was_edited(source, bookmark):
+                self._round.unfound += [source.path] * (holder is None)
+            elif self._if_rewritten == "refuse":
                 raise InputError(
                     f"{source.path}: it has been rewritten since it was counted; put it back as it was, or count it "
                     "as a new file, on top of its earlier counts, with --if-rewritten new (or --again)"
                 )
         for name in [] if self._again else names.originals(source.name):
-            original = self._under_way.get(os.path.join(os.path.dirname(source.real), name), self._under_way.get(name))
+            original = self._under_way.get(source.real.removesuffix(source.name) + name, self._under_way.get(name))
             if original and is_named_after(source, original):
                 return self._put_off(source)
         bookmark = Bookmark.new(
@@ -259,7 +314,7 @@ class Planner:
     def _was_edited(self, source: Source, bookmark: Bookmark) -> bool:
         """Or else it was rotated, to somewhere out of sight."""
         content = self._files.content(source)
-        if content.head.hole != bookmark.head.hole and bookmark.stamp.inode:
+        if not source.stamp.size or (content.head.hole != bookmark.head.hole and bookmark.stamp.inode):
             return False
         was_rotated = bookmark.role != OWNER and any(
             names.is_rotated(other.basename) for other in self._files.family(bookmark)
@@ -310,7 +365,7 @@ class Planner:
 
     def _advance(self, source: Source, bookmark: Bookmark) -> bool:
         self._displace_others(source, self._bookmarks.put(bookmark))
-        self._under_way |= {source.real: source, source.name: source}
+        self._under_way[source.real] = self._under_way[source.name] = source
         if bookmark.family in self._busy:
             self._put_off(source)
         elif bookmark.finished:
@@ -358,7 +413,7 @@ class Planner:
     def _visit(self, source: Source, bookmark: Bookmark) -> None:
         self._round.visits.append(Visit(source, bookmark))
         self._busy.add(bookmark.family)
-        self._under_way |= {source.real: source, source.name: source}
+        self._under_way[source.real] = self._under_way[source.name] = source
 
     def _displace_others(self, source: Source, current: Bookmark) -> None:
         for bookmark in self._replaced_by(source):

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from array import array
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice, product
 
 import numpy as np
 
 from keyratio.errors import InputError
 from keyratio.reading import names
-from keyratio.reading.source import Source
+from keyratio.reading.source import Source, Stamp
 from keyratio.writing.bookmarks import MARK_BYTES, OWNER, SURE_BYTES, Bookmark, Bookmarks, Content
 
 _SURE_MARK = 7  # the place of the mark of the first SURE_BYTES
@@ -37,7 +38,10 @@ class Catalogue:
 
         bookmarks.scan(enter)
         order = np.argsort(hashes, kind="stable")
-        self._hashes, self._places = np.asarray(hashes)[order], np.asarray(places)[order]
+        self._hashes, self._places = (np.asarray(column)[order].data for column in (hashes, places))
+        seen = np.zeros(1 << 20, np.bool_)  # most clues lead nowhere, and this says so with no search
+        seen[np.asarray(hashes) % len(seen)] = True
+        self._seen = seen.data
 
     def _clues(self, bookmark: Bookmark) -> Iterator[Hashable]:
         marks, (_, _, end, digest) = bookmark.head.marks, bookmark.position
@@ -52,12 +56,10 @@ class Catalogue:
             yield end, digest
 
     def find(self, *clues: Hashable) -> Iterator[Bookmark]:
-        if self._names:
-            wanted = np.array(list(map(hash, clues)), np.int64)
-            starts, stops = (self._hashes.searchsorted(wanted, side).tolist() for side in ("left", "right"))
-            places = (self._places[a:b].tolist() for a, b in zip(starts, stops, strict=True) if a < b)
-            for place in sorted({place for some in places for place in some}):
-                yield from filter(None, [self._bookmarks.get(self._names[place])])
+        places: set[int] = set()
+        for wanted in [found for found in map(hash, clues) if self._seen[found & (1 << 20) - 1]]:
+            places.update(self._places[bisect_left(self._hashes, wanted) : bisect_right(self._hashes, wanted)])
+        return filter(None, (self._bookmarks.get(self._names[place]) for place in sorted(places)))
 
     def __bool__(self) -> bool:
         return bool(self._names)
@@ -79,7 +81,8 @@ class Recogniser:
     def content(self, source: Source) -> Content:
         if len(self._contents) > 64:
             self._contents.clear()
-        return self._contents.setdefault((source.real, source.reading.encoding), Content(source))
+        key = source.real, source.reading.encoding
+        return self._contents.get(key) or self._contents.setdefault(key, Content(source))
 
     def rotated_among(self, logs: set[str]) -> set[str]:
         """The logs whose files have been renamed, made, deleted or truncated since the inputs were listed."""
@@ -126,14 +129,24 @@ class Recogniser:
         content = self.content(source)
         marks = content.head.each_mark()
         hints = {*_kin_names(source.name), *names.originals(source.name), source.stamp.modified}
-        clues: list[Hashable] = [*marks[_SURE_MARK:], *((mark, hint) for mark in [b"", *marks] for hint in hints)]
-        if len(marks) > _SURE_MARK:
+        clues: list[Hashable] = [*marks[_SURE_MARK:], *product([b"", *marks[:_SURE_MARK]], hints)]
+        if len(marks) > _SURE_MARK and self.catalogue.unmarked_ends:
             clues += content.digests(self.catalogue.unmarked_ends).items()
         found = [
             bookmark for bookmark in self.catalogue.find(*clues) if content.head.marks.startswith(bookmark.head.marks)
         ]
         content.digests(bookmark.position.end for bookmark in found)
         return sorted(filter(content.continues, found), key=lambda bookmark: bookmark.reach, reverse=True)
+
+    def is_stranger(self, source: Source) -> bool:
+        """Whether it is plain that the store has met nothing like it. One look spares most new files all the rest."""
+        return not self.catalogue or not (self.continued(source) or any(self._alike(source)))
+
+    def _alike(self, source: Source) -> Iterator[Bookmark]:
+        """Bookmarks that may cover more than this file holds."""
+        sure = self.content(source).head.marks[MARK_BYTES * _SURE_MARK :][:MARK_BYTES]
+        paths = [("path", source.real.removesuffix(source.name) + name) for name in names.originals(source.name)]
+        return chain(self.catalogue.find(*paths), islice(self.catalogue.find(("start", sure)), _MOST_COMPARISONS))
 
     def holder(self, bookmark: Bookmark, *, besides: Source) -> Source | None:
         """The file that still holds a bookmark's content."""
@@ -159,9 +172,14 @@ class Recogniser:
             return True
         if bookmark.path == source.real:
             size = self.content(source).size
-            return not bookmark.displaced and (source.stamp.carried or size is None or size > bookmark.position.end)
+            stamp = source.stamp  # a file that is written where another was deleted tends to get its inode
+            is_reborn = stamp.inode == bookmark.stamp.inode and stamp.changed == stamp.modified
+            return not bookmark.displaced and (not is_reborn or size != bookmark.position.end)
         stamp = bookmark.stamp
-        return self._looks_moved(source, bookmark, stamp.modified if source.stamp.carried or not stamp.inode else None)
+        if not stamp.inode and source.name == bookmark.basename and 0 < source.stamp.birth <= stamp.modified:
+            return True  # format 1 kept no inode, but this file was there at the time
+        is_telling = stamp.modified % 10**9 and (source.stamp.carried or not stamp.inode)  # archives keep whole seconds
+        return self._looks_moved(source, bookmark, stamp.modified if is_telling else None)
 
     @staticmethod
     def _looks_moved(source: Source, bookmark: Bookmark, telling_time: int | None) -> bool:
@@ -204,13 +222,8 @@ class Recogniser:
 
     def containing(self, source: Source) -> Iterator[tuple[Bookmark, Source]]:
         """The bookmarks that cover all of this file, which is an older copy, each with its original."""
-        if not self.catalogue:
-            return
-        content, folder = self.content(source), os.path.dirname(source.real)
-        marks = content.head.each_mark()
-        named = self.catalogue.find(*(("path", os.path.join(folder, name)) for name in names.originals(source.name)))
-        alike = self.catalogue.find(*[("start", mark) for mark in marks[_SURE_MARK : _SURE_MARK + 1]])
-        for bookmark in [*named, *islice(alike, _MOST_COMPARISONS)] if content.size != 0 else []:
+        content = self.content(source)
+        for bookmark in self._alike(source) if content.head and content.size != 0 else []:
             if bookmark.head.marks.startswith(content.head.marks) or not bookmark.head.marks:
                 holder = self.original(source, bookmark)
                 if holder and self.is_within(source, bookmark, holder):
@@ -243,6 +256,14 @@ def is_named_after(source: Source, original: Source) -> bool:
     )
 
 
+def beside(source: Source, stamp: Stamp) -> list[Source]:
+    """The file with this stamp's identity, if it is still in the source's folder under whatever name."""
+    with suppress(OSError), os.scandir(os.path.dirname(source.real)) as entries:
+        found = [Source.at(entry.path, source.reading) for entry in entries if entry.inode() == stamp.inode]
+        return [other for other in found if other.stamp.identity == stamp.identity][:1]
+    return []
+
+
 def siblings_of(sources: Sequence[Source]) -> list[Source]:
     """The files beside those that were named, into which these may have been rotated."""
     folders: dict[str, dict[str, Source]] = defaultdict(dict)
@@ -251,9 +272,11 @@ def siblings_of(sources: Sequence[Source]) -> list[Source]:
             folders[os.path.dirname(source.real)][source.name] = source
     found, known = [], {source.stamp.identity for source in sources} if folders else set()
     for folder, named in folders.items():
+        # A link such as `current` may have led to any file there.
+        link = next((source for source in named.values() if os.path.islink(source.path)), None)
         with suppress(OSError):
             for name in sorted(set(os.listdir(folder)) - named.keys()):
-                live = next(filter(None, map(named.get, [names.live_name(name), *names.originals(name)])), None)
+                live = next(filter(None, map(named.get, [names.live_name(name), *names.originals(name)])), link)
                 if live and not names.is_backup(name):
                     with suppress(OSError):
                         sibling = Source.at(os.path.join(os.path.dirname(live.real), name), live.reading)

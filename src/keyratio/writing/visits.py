@@ -5,9 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keyratio.errors import Changed, InputError
+from keyratio.kernel.marking import prefix_marks
 from keyratio.reading.formats import Dialect
 from keyratio.reading.reader import Reader
 from keyratio.reading.records import Chunk
@@ -87,7 +88,7 @@ class Visit(NamedTuple):
     def withdrawal(self) -> list[Span]:
         """A last record that had no end is taken back, since what has been appended may continue it."""
         start = self.bookmark.position
-        return [Span.of(self.bookmark, self.source, start, -1)] * (start.settled < start.end)
+        return [Span.of(self.bookmark, self.source, start, -1)] if start.settled < start.end else []
 
     def events(
         self, settings: Settings, size: int, *, skimming: bool = False, stop: threading.Event | None = None
@@ -109,10 +110,11 @@ class Visit(NamedTuple):
 
     def _events(self, reader: Reader, settings: Settings, size: int, skimming: bool) -> Iterator[Event]:
         source, bookmark, stream = self.source, self.bookmark, reader.stream
-        start = bookmark.position
+        start = position = bookmark.position
+        head = bookmark.head
         if start.end:
             stream.fill(HEAD_BYTES)
-            if not Head.of(stream, HEAD_BYTES).marks.startswith(bookmark.head.marks):
+            if not prefix_marks(stream.head, HEAD_BYTES).startswith(bookmark.head.marks):
                 raise Changed.file(source.path)
         for span in [] if skimming else self.withdrawal:
             yield from span.work(settings, size)
@@ -120,11 +122,11 @@ class Visit(NamedTuple):
             if not skimming and (chunk is None or chunk.load):
                 yield Work(source, chunk, 1, stream.bytes_read()) if chunk else None
             if chunk and chunk.position:
-                head = Head.of(stream, chunk.position.end)
-                bookmark = bookmark._replace(dialect=reader.dialect, position=chunk.position, head=head)
+                position, head = chunk.position, Head.of(stream, chunk.position.end)
                 if not chunk.whole:
-                    yield Reached(source, bookmark)
-        yield Reached(source, bookmark._replace(finished=True, owed=False, waiting=reader.waiting))
+                    yield Reached(source, bookmark._replace(dialect=reader.dialect, position=position, head=head))
+        ended: dict[str, Any] = {"finished": True, "owed": False, "waiting": reader.waiting}
+        yield Reached(source, bookmark._replace(dialect=reader.dialect, position=position, head=head, **ended))
 
     def skim(self, settings: Settings) -> Bookmark:
         """The bookmark that counting the rest would leave."""

@@ -30,6 +30,7 @@ class Format:
 
     is_splittable = False  # whether ranges of a file can be read on their own
     may_end_anywhere = True
+    chunks_at_once = 1  # a parser that costs much to start takes more
     between_files = b""  # what lets small files be parsed as one, if anything does
     too_long = "a record is longer than the limit of 16 MiB"
 
@@ -44,6 +45,7 @@ class Format:
 
     def chunks(self, reader: Reader, start: Position, verify: bool) -> Iterator[Chunk | None]:
         reader.go_to(start, self.dialect["start"], verify)
+        reader.size *= self.chunks_at_once
         return reader.cut(self)
 
     def complete(self, data: bytes) -> int:
@@ -58,7 +60,7 @@ class Format:
         """How much of what follows the complete records is one more."""
         return len(tail)
 
-    def can_join(self, data: memoryview) -> bool:
+    def can_join(self, data: bytes) -> bool:
         return bool(self.between_files)
 
     def long_record(self, reader: Reader, window: bytes) -> Iterator[Chunk | None]:

@@ -64,8 +64,8 @@ def _tag_comes_first(rows: list[list[str]]) -> bool:
 
 
 def looks_tagged(head: bytes) -> bool:
-    early = [line for line in head[:2048].splitlines()[:12] if line.strip() and line[0] != ord("#")]
-    if len(early) > 3 and not any(_HINT.search(line[:8] + b" " + line[-48:]) or b"\t" in line for line in early):
+    early = [line for line in head[:4096].split(b"\n", 16)[:-1] if line.strip() and line[0] != ord("#")]
+    if len(early) > 7 and sum(b"\t" in line or bool(_HINT.search(line)) for line in early[-5:]) < 3:
         return False  # most files are told at little cost
     lines = [decoded(line) for line in head.splitlines()[:400] if line.strip()]
     if _is_conllu(_token_rows([line for line in lines if "\t" in line])):

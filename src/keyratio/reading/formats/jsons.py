@@ -90,6 +90,7 @@ def _openings(values: Strings) -> set[str]:
 
 class JsonLines(Format):
     is_splittable = True
+    chunks_at_once = 3
     between_files = b"\n"
 
     def is_half_written(self, tail: bytes) -> bool:

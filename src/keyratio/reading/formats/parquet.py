@@ -20,7 +20,7 @@ from keyratio.reading.stream import Position
 if TYPE_CHECKING:
     from keyratio.reading.reader import Reader
 
-_WORST_CASE_CHUNKS = 16
+_WORST_CASE_CHUNKS = 8
 
 
 class Parquet(Format):
@@ -37,10 +37,12 @@ class Parquet(Format):
             return
         try:
             file = pq.ParquetFile(stream.file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-            paths = fields.require_paths(file.schema_arrow.names, self.reading)
-            names = file.schema_arrow.names if reader.whole_records else list({path[0] for path in paths if path})
+            paths = fields.require_paths(all_names := tuple(file.schema_arrow.names), self.reading)
+            names = list(all_names) if reader.whole_records else list({path[0] for path in paths if path})
             stop = reader.stop.line if reader.stop else file.metadata.num_rows + 1
-            for batch in () if reader.skimming else _batches(file, stream.file, names, row - 1, stop - 1, reader.size):
+            for batch in (
+                () if reader.skimming else _batches(file, stream.file, names, row - 1, stop - 1, 3 * reader.size)
+            ):
                 load, row = partial(self.parse, batch, row), row + len(batch)
                 yield Chunk(load, whole._replace(line=row), held_bytes=pa.total_allocated_bytes())
         except BadRecord as fault:
@@ -81,8 +83,10 @@ def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, si
         if row + count <= first or not count:
             row += count
             continue
-        most = max(1, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, names))
-        rows = min(most, 16)
+        most = rows = count
+        if count * file.metadata.row_group(group).total_byte_size > _WORST_CASE_CHUNKS * size:
+            most = max(1, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, names))
+            rows = min(most, 16)
         for batch in file.iter_batches(rows, [group], names, use_threads=False):
             if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):
                 yield part

@@ -84,11 +84,12 @@ class Rows(Format):
 
 class Table(Rows):
     is_splittable = True
+    chunks_at_once = 3
     between_files = b"\n"
 
     @classmethod
     def sniff(cls, head: bytes, format: str, reading: Reading) -> Dialect:
-        if not head.strip():
+        if not head or head.isspace():
             return {"start": 0, "separator": ",", "names": [], "width": 0, "header": b""}
         if reading.header:
             separator, header = _find_header(head, reading, "\t" if format == "tsv" else ",")
@@ -100,13 +101,13 @@ class Table(Rows):
             start, width, raw = 0, max((len(row.cells) for row in heads[separator][:1]), default=0), b""
             names = [str(number + 1) for number in range(width)]
         try:
-            fields.require_paths(names, reading)
+            fields.require_paths(tuple(names), reading)
         except BadRecord as fault:
             raise BadRecord(str(fault), max(boundaries.count_lines(head[:start]) - 1, 0)) from None
         return {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
 
-    def can_join(self, data: memoryview) -> bool:
-        return MISQUOTED not in self.scan(data, final=True)[0][2]
+    def can_join(self, data: bytes) -> bool:
+        return b'"' not in data or bool(self.scan(data, final=True)[0][2].max(initial=0) < MISQUOTED)
 
     def parse(self, data: Any, line: int) -> Records:
         (starts, stops, kinds), _ = self.scan(data, final=True)
@@ -178,7 +179,7 @@ def _head_rows(head: bytes, separator: str) -> list[Row]:
 def _find_header(head: bytes, reading: Reading, usual: str) -> tuple[str, Row]:
     """The first row that names the text and is as wide as the rows below it; titles may come before."""
     wanted = fields.choices(reading.text_field, TEXT_NAMES)
-    names, first_line = set(map(plain, wanted)), head.partition(b"\n")[0].partition(b"\r")[0]
+    names, first_line = set(map(plain, wanted)), re.match(rb"[^\r\n]*", head)[0]  # type: ignore[index]
     if b'"' not in first_line and len(cells := decoded(first_line).split(usual)) > 1 and names & set(map(plain, cells)):
         return usual, Row(0, len(first_line), cells)
     heads, found = {separator: _head_rows(head, separator) for separator in SEPARATORS}, []
