@@ -18,7 +18,9 @@ def pytest_addoption(parser):
 
 
 def pytest_terminal_summary(terminalreporter):
-    tools = ", ".join(f"{name} {version(name)}" for name in ("keyratio", "numpy", "lmdb", "polars", "duckdb"))
+    tools = ", ".join(
+        f"{name} {version(name)}" for name in ("keyratio", "numpy", "lmdb", "pyarrow", "chdb", "polars", "duckdb")
+    )
     lines = [
         f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}; {tools}",
         "",

@@ -30,6 +30,14 @@ def keyratio(labelled, unlabelled, tokenizer="whitespace", freeze=False, k=None,
         return flat(store.top("x", k))
 
 
+def keyratio_labelled(*paths):
+    import keyratio
+
+    with keyratio.open("live.kr", "c", tokenizer="whitespace") as store:
+        store.add_files(paths, "x")
+        return flat(store.top("x"))
+
+
 def keyratio_records(path, **options):
     import keyratio
 
@@ -181,6 +189,18 @@ def conll_keyratio(path):
     with keyratio.open("live.kr", "c") as store:
         store.add_files(path)
         return flat(store.top("left:LOC", None))
+
+
+def conll_clickhouse(path):
+    return ask_clickhouse(f"""
+        select a, b, countIf(next = 'B-LOC') nu, count() de from (
+            select arrayFilter(line -> line != '', splitByChar('\\n', sentence)) lines,
+                   arrayMap(line -> substringIndex(line, '\\t', 1), lines) t,
+                   arrayMap(line -> substringIndex(line, '\\t', -1), lines) tags
+            from (select arrayJoin(splitByString('\\n\\n', raw)) sentence from file('{path}', RawBLOB, 'raw String')))
+        array join arrayPopBack(t) as a, arrayPopFront(t) as b,
+                   arrayResize(arraySlice(tags, 3), greatest(length(t), 1) - 1) as next
+        group by a, b having nu > {THETA}""")
 
 
 def conll_counter(path):

@@ -39,16 +39,28 @@ def count(path, files):
 
 def test_time_a_token(race, report, standard, large):
     jobs = {"small": Job("keyratio", standard), "large": Job("keyratio", large)}
+    peer = {"ClickHouse small": Job("clickhouse", standard), "ClickHouse large": Job("clickhouse", large)}
     inside = {"small inside": lambda: count("live.kr", standard), "large inside": lambda: count("live.kr", large)}
-    seconds = race(jobs | inside, 3, clear)
+    seconds = race(jobs | peer | inside, 3, clear)
     small, big = count("small.kr", standard), count("large.kr", large)
     assert big.totals[2] == COPIES * small.totals[2]
     report(
         f"{COPIES}x the text: {seconds['large']:.1f} s beside {seconds['small']:.2f}, "
         f"{big.file_bytes / MB:.0f} MB beside {small.file_bytes / MB:.0f}"
     )
+    report(f"ClickHouse: {seconds['ClickHouse large']:.1f} s beside {seconds['ClickHouse small']:.2f}")
     report("time a token grows, whole process", seconds["large"] / COPIES / seconds["small"], at_most=1.4)
     report("time a token grows, after start-up", seconds["large inside"] / COPIES / seconds["small inside"])
+
+
+def test_time_a_token_with_every_line_labelled(race, report, standard, large):
+    sizes = {"large": large, "small": standard}
+    seconds = race({size: Job("keyratio_labelled", files) for size, files in sizes.items()}, 3, clear)
+    report(
+        f"every line labelled, {seconds['large']:.1f} s beside {seconds['small']:.2f}; time a token grows",
+        seconds["large"] / COPIES / seconds["small"],
+        at_most=1.4,
+    )
 
 
 @pytest.mark.parametrize("memory", [64, 256])

@@ -82,6 +82,8 @@ def test_ctrl_c_at_random_moments():
         rng, committed, late, tries = random.Random(0), 0, 0, 200 if STRESS else 40
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        # Python drops an exception that falls in a finalizer, and a user then presses again.
+        sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 0.001)
         for number in range(tries):
             store, batch = keyratio.open("s.kr", "c"), None
             add(store)

@@ -1,5 +1,6 @@
 """An exact, crash-safe n-gram count store with threshold pruning and conservative likelihood ratios."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -53,7 +54,12 @@ else:
             return import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        was_collecting = gc.isenabled()
+        gc.disable()  # imports make many objects and no garbage
+        try:
+            return globals().setdefault(name, getattr(import_module(f"{__name__}.{_HOMES[name]}"), name))
+        finally:
+            gc.enable() if was_collecting else None
 
     def __dir__():
         return __all__

@@ -123,7 +123,7 @@ class Batch:
 
         def work() -> Iterator[Work]:
             try:
-                for chunk in python_chunks(documents, labels, self._intake.chunk_size):
+                for chunk in python_chunks(documents, labels, 3 * self._intake.chunk_size):
                     yield from [Work(source, chunk, sign)] * bool(chunk.load)
             except Exception as error:  # the documents before it are still on their way
                 failures.append(error)

@@ -123,8 +123,8 @@ class Texts(NamedTuple):
         return cls(strings, kinds[:-1], bounds)
 
     @classmethod
-    def of_packer(cls, packer: Packer) -> Texts:
-        data, offsets, kinds, bounds = packer.columns()
+    def of_packer(cls, packer: Packer, faults: Faults) -> Texts:
+        data, offsets, kinds, bounds = packer.columns(faults)
         return cls(Strings(data, offsets[:-1], offsets[1:]), kinds, bounds)
 
     @classmethod
@@ -201,12 +201,16 @@ class Column:
     def take(self, count: int) -> Any:
         if self.values is not None:
             return list(islice(self.values, count))
-        part = self._arrow.slice(min(self._taken, len(self._arrow)), count)
         self._taken += count
-        part = part.to_arrow() if hasattr(part, "to_arrow") else part
-        if hasattr(part, "chunks"):
-            return part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
-        return part
+        return self._arrow.slice(min(self._taken - count, len(self._arrow)), count)
+
+
+def as_arrow(part: Any) -> Any:
+    """One Arrow array, from what `Column.take` gave."""
+    part = part.to_arrow() if hasattr(part, "to_arrow") else part
+    if hasattr(part, "chunks"):
+        return part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
+    return part
 
 
 def _with_buffers(column: Any) -> Any:
@@ -230,13 +234,15 @@ def cells(column: Iterable[Any]) -> Iterator[Any]:
     if type(column) is list:
         return iter(column)
     reader = Column(column)
-    return reader.values or (cell for part in iter(lambda: reader.take(_COLUMN_SLICE).to_pylist(), []) for cell in part)
+    return reader.values or (
+        cell for part in iter(lambda: as_arrow(reader.take(_COLUMN_SLICE)).to_pylist(), []) for cell in part
+    )
 
 
 def whole_column(column: Iterable[Any]) -> list[Any] | Texts:
     reader = Column(column)
     values = reader.take(sys.maxsize // 2)
-    return list(values) if reader.values else Texts.of_arrow(values, {})
+    return list(values) if reader.values else Texts.of_arrow(as_arrow(values), {})
 
 
 def as_text(document: Any) -> Text:

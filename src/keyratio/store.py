@@ -170,13 +170,14 @@ class Store:
         again: bool = False,
         if_rewritten: str = "refuse",
         dry_run: bool = False,
-        interval: float = 5.0,
+        interval: float | None = None,
         progress: Progress | None = None,
         stop: threading.Event | None = None,
         **options: Unpack[ReadOptions],
     ) -> Added:
-        """Count what is new in files, folders or "-", committing at least every `interval` seconds.
+        """Count what is new in files, folders or "-", committing every `interval` seconds.
 
+        By default that is 5, or ten times what the last commit took if that is longer.
         `again` counts them from the start. `if_rewritten="new"` counts a file that was edited as a new one.
         `dry_run` reads them and changes nothing. `progress` gets the bytes done and the bytes in all. Setting
         `stop` ends the run at a commit. If a file fails, the others are counted before InputError is raised.
@@ -188,7 +189,7 @@ class Store:
 
         writer, added = Writer(self._connection, self._budget, dry=True) if dry_run else writer_of(self), Added()
         sources = find_sources(paths, Reading.of(label, options), added.failed)
-        ingestion = Ingestion(writer, added, non_negative(interval, "interval"), progress, stop)
+        ingestion = Ingestion(writer, added, interval and non_negative(interval, "interval"), progress, stop)
         return ingestion.run(sources, again=again, if_rewritten=if_rewritten)
 
     def remove_files(self, paths: Paths, *, encoding: str = "utf-8") -> Removed:

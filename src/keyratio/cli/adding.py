@@ -113,7 +113,7 @@ def _opened(store: str, dry_run: bool, chosen: dict[str, Any]) -> Iterator[keyra
 )
 @click.option("--dry-run", is_flag=True, help="Read the files and say what they would add, but change nothing.")
 @click.option(
-    "--interval", type=float, default=5.0, show_default=True, metavar="SECONDS", help="Commit at least this often."
+    "--interval", type=float, metavar="SECONDS", help="Commit this often.  [default: 5, or more in a large store]"
 )
 @options.wait
 @options.scheduler
@@ -136,7 +136,7 @@ def add(
     how = take(chosen, ReadOptions)
     require_any(files, Reading.of(label, how))  # so that a mistake leaves no new store
     how |= {name: chosen.pop(name) for name in ("again", "if_rewritten")}
-    dry_run, interval = chosen.pop("dry_run"), chosen.pop("interval")
+    dry_run, interval = chosen.pop("dry_run"), chosen.pop("interval", None)
     with _opened(store, dry_run, chosen) as opened, ExitStack() as until_reported:
         try:
             if scheduler and not dry_run:

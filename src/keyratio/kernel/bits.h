@@ -3,7 +3,9 @@
 #define KEYRATIO_BITS_H
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || !defined(__SIZEOF_INT128__)
 #error "keyratio needs a 64-bit little-endian machine"
@@ -23,6 +25,17 @@ static inline uint64_t high_product(uint64_t a, uint64_t b) { return ((__uint128
 static inline uint64_t folded_product(uint64_t a, uint64_t b) {
     __uint128_t product = (__uint128_t)a * b;
     return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* Zeroed memory of which little may be touched. calloc would clear all of a block that it has used before. */
+static inline void *sparse_alloc(size_t size) {
+    if (size < 4 << 20) return calloc(size, 1);
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+static inline void sparse_free(void *memory, size_t size) {
+    if (size < 4 << 20) free(memory);
+    else if (memory) munmap(memory, size);
 }
 
 /* glibc keeps freed memory in each thread's own arena, where the tally cannot reuse it. */

@@ -23,6 +23,8 @@ cdef extern from "bits.h" nogil:
     u64 space_mask(const u8* p)
     const u8* find_any(const u8* p, const u8* end, char a, char b, char c)
     int stable_bytes(const u8* p)
+    void* sparse_alloc(size_t size)
+    void sparse_free(void* memory, size_t size)
     void trim_heap()
     int trailing_zeros "__builtin_ctzll"(u64 x)
     u64 swap_bytes "__builtin_bswap64"(u64 x)
@@ -62,6 +64,14 @@ cdef inline int append(Buffer* buffer, const void* data, Py_ssize_t size) except
     memcpy(reserve(buffer, size), data, size)
     buffer.size += size
     return 0
+
+
+cdef inline void copy_text(u8* to, const u8* text, size_t size) noexcept nogil:
+    """`to` has 32 spare bytes. A fixed size compiles to two moves, and reading on is harmless within one page."""
+    if size <= 32 and 0 < <size_t>text & 4095 <= 4096 - 32 and not IS_SANITIZED:
+        memcpy(to, text, 32)
+    else:
+        memcpy(to, text, size)
 
 
 cdef inline void* address(object array) except? NULL:

@@ -6,7 +6,8 @@ from cpython.buffer cimport PyBUF_READ
 from cpython.mem cimport PyMem_RawFree as free
 from libc.string cimport memchr, memcpy
 
-from keyratio.kernel.bits cimport Buffer, address, append, reserve, u16
+from keyratio.kernel.bits cimport Buffer, address, append, copy_text, high_product, reserve, u16
+from keyratio.kernel.memory cimport Memory
 from keyratio.kernel.merging cimport Columns, columns_of
 
 from xxhash import xxh3_64_intdigest
@@ -197,8 +198,7 @@ cdef void copy_rows(Block* block, Stretch stretch, Columns* out, Py_ssize_t at, 
             i = text_start(block, first + 1) - start if detail == WITH_TEXT else 0
             out.labels[at] = cell(block.labels, block.header.label_width, first)
             out.offsets[at + 1] = out.offsets[at] + i
-            if i:
-                memcpy(out.text + out.offsets[at], block.text + start, i)
+            copy_text(out.text + out.offsets[at], block.text + start, i)
         return
     memcpy(out.keys + at, block.keys + 8 * first, 8 * count)
     for i in range(count):
@@ -268,48 +268,96 @@ cdef object gather(Block* blocks, Buffer* found, int detail):
     cdef Stretch* stretches = <Stretch*>found.data
     cdef Py_ssize_t stretch_count = found.size // sizeof(Stretch), count = 0, text_size = 0, i
     cdef Block* block
-    for i in range(stretch_count):
-        block = blocks + stretches[i].block
-        count += stretches[i].stop - stretches[i].first
-        text_size += text_start(block, stretches[i].stop) - text_start(block, stretches[i].first)
-    rows = Rows.allocate(count, text_size * (detail == WITH_TEXT), labelled=detail >= WITH_LABELS)
+    with nogil:
+        for i in range(stretch_count):
+            block = blocks + stretches[i].block
+            count += stretches[i].stop - stretches[i].first
+            text_size += text_start(block, stretches[i].stop) - text_start(block, stretches[i].first)
+    rows = Rows.allocate(count, text_size * (detail == WITH_TEXT) + 32, labelled=detail >= WITH_LABELS)
     cdef Columns out = columns_of(rows)
     with nogil:
         count = 0
         for i in range(stretch_count):
             copy_rows(blocks + stretches[i].block, stretches[i], &out, count, detail)
             count += stretches[i].stop - stretches[i].first
-    return rows
+    return rows.head(count)
 
 
-def read_range(fetch, u64 run, int detail, u64 low, u64 high, tuple labels=None):
-    """The rows from `low` to `high`. `fetch(run, key)` returns the block that covers a key.
+cdef class Range:
+    """The rows of a run from `low` to `high`, in checked blocks. `fetch(run, key)` returns the block that covers a key."""
 
-    Given `labels` as (own, other, floor), the rows of other labels are left out. So, for a floor of 0 or more, may be
-    the keys of a table that are not above it under the own label.
-    """
-    cdef Wanted wanted = Wanted(labels[0], labels[1], labels[2]) if labels else Wanted(0, 0, 0)
-    cdef Buffer blocks = Buffer(NULL, 0, 0), stretches = Buffer(NULL, 0, 0)
-    cdef Block block
-    cdef Stretch stretch
-    cdef list held = []
-    try:
-        while not held or block.header.high < high:
-            held.append(fetch(run, low))
-            open_block(&block, held[-1], run, low)
-            stretch = Stretch(len(held) - 1, first_row_from(&block, low), block.header.count)
+    cdef list held
+    cdef Memory blocks, stretches
+    cdef readonly Py_ssize_t row_count
+
+    def __init__(self, fetch, u64 run, u64 low, u64 high):
+        cdef Block block
+        cdef Stretch stretch
+        self.held, self.blocks, self.stretches = [], Memory(), Memory()
+        while not self.held or block.header.high < high:
+            self.held.append(fetch(run, low))
+            open_block(&block, self.held[-1], run, low)
+            stretch = Stretch(len(self.held) - 1, first_row_from(&block, low), block.header.count)
             if block.header.high > high:
                 stretch.stop = first_row_from(&block, high + 1)
-            append(&blocks, &block, sizeof(Block))
-            if labels:
-                find_labels(&block, stretch, wanted, &stretches)
-            else:
-                append(&stretches, &stretch, sizeof(Stretch))
-            low = block.header.high + 1
-        return gather(<Block*>blocks.data, &stretches, detail)
-    finally:
-        free(blocks.data)
-        free(stretches.data)
+            append(&self.blocks.buffer, &block, sizeof(Block))
+            append(&self.stretches.buffer, &stretch, sizeof(Stretch))
+            low, self.row_count = block.header.high + 1, self.row_count + stretch.stop - stretch.first
+
+    def rows(self, int detail):
+        return gather(<Block*>self.blocks.buffer.data, &self.stretches.buffer, detail)
+
+    def under(self, int detail, int own, int other, i64 floor):
+        """A table's totals, and its rows under two labels. With a floor of 0 or more, keys that are not above it
+        under their own label may be left out.
+        """
+        cdef Memory found = Memory()
+        cdef Block* blocks = <Block*>self.blocks.buffer.data
+        cdef Py_ssize_t i, count = len(self.held)
+        with nogil:
+            for i in range(count):
+                find_labels(blocks + i, (<Stretch*>self.stretches.buffer.data)[i], Wanted(own, other, floor), &found.buffer)
+        return gather(blocks, &found.buffer, detail)
+
+
+def hopeful_rows(list ranges, u64 low, u64 high, i64 floor):
+    """From each range, the rows of at least those keys whose counts add up to more than `floor`.
+
+    Most keys are rare, so a pass that adds counts into cells, which keys may share, spares most rows the copying.
+    """
+    cdef u64 cell_count = 4 * sum([part.row_count for part in ranges]) + 1
+    cdef u8[::1] memory = bytearray(cell_count + 1)
+    cdef u8* cells = &memory[0]
+    cdef u8* place
+    cdef u64 scale = <u64>min(0.999 * cell_count * 2.0 ** 64 / (high - low + 1.0), 2.0 ** 63)
+    cdef Range rows
+    cdef Memory found
+    cdef Stretch* whole
+    cdef Stretch* out
+    cdef Block* block
+    cdef Py_ssize_t i, row, count, least = min(floor + 1, 255)
+    cdef bint is_picking
+    cdef i64 value
+    cdef list parts = []
+    for is_picking in (False, True):
+        for rows in ranges:
+            found = Memory()
+            out, count = <Stretch*>reserve(&found.buffer, (rows.row_count + 1) * sizeof(Stretch) * is_picking), 0
+            with nogil:
+                for i in range(rows.stretches.buffer.size // <Py_ssize_t>sizeof(Stretch)):
+                    block, whole = <Block*>rows.blocks.buffer.data + i, <Stretch*>rows.stretches.buffer.data + i
+                    for row in range(whole.first, whole.stop):
+                        place = cells + high_product(load64(block.keys + 8 * row) - low, scale)
+                        if is_picking:
+                            out[count] = Stretch(i, row, row + 1)
+                            count += place[0] >= least
+                        else:
+                            value = cell(block.counts, block.header.count_width, row)
+                            place[0] = min(place[0] + min(max(value, 0), 255), 255)
+            if is_picking:
+                found.buffer.size = count * sizeof(Stretch)
+                parts.append(gather(<Block*>rows.blocks.buffer.data, &found.buffer, WITH_TEXT))
+    return parts
 
 
 def read_keys(fetch, u64 run, int detail, sorted_keys):

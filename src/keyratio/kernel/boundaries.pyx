@@ -28,18 +28,17 @@ cdef inline const u8* after_line_end(const u8* p, const u8* end) noexcept nogil:
 
 
 def count_lines(const u8[::1] data):
-    """The number of line ends: LF, CRLF or CR."""
+    """The number of line ends: LF, CRLF or CR. It is too quick to be worth letting go of the GIL."""
     cdef const u8* p = &data[0]
     cdef Py_ssize_t size = len(data), count = 0, at = 0, i
     cdef u8 few
-    with nogil:
-        while at + 128 < size:  # a fixed length lets the compiler vectorise
-            few = 0
-            for i in range(128):
-                few += (p[at + i] == 10) | ((p[at + i] == 13) & (p[at + i + 1] != 10))
-            count, at = count + few, at + 128
-        for i in range(at, size):
-            count += p[i] == 10 or (p[i] == 13 and (i + 1 == size or p[i + 1] != 10))
+    while at + 128 < size:  # a fixed length lets the compiler vectorise
+        few = 0
+        for i in range(128):
+            few += (p[at + i] == 10) | ((p[at + i] == 13) & (p[at + i + 1] != 10))
+        count, at = count + few, at + 128
+    for i in range(at, size):
+        count += p[i] == 10 or (p[i] == 13 and (i + 1 == size or p[i + 1] != 10))
     return count
 
 

@@ -40,6 +40,23 @@ def per_key(source, into, bint greatest):
     return count
 
 
+def interleave(key_totals, source, into):
+    """Put each total in front of its key's labelled rows, under label 0. `into` shares their text."""
+    cdef Columns totals = columns_of(key_totals), rows = columns_of(source), out = columns_of(into)
+    cdef Py_ssize_t i = 0, j = 0, at
+    cdef bint is_total, has_rows
+    with nogil:
+        for at in range(out.count):
+            is_total = j == rows.count or (i < totals.count and totals.keys[i] <= rows.keys[j])
+            if is_total:
+                has_rows = j < rows.count and rows.keys[j] == totals.keys[i]
+                out.keys[at], out.counts[at], out.labels[at] = totals.keys[i], totals.counts[i], 0
+                out.offsets[at + 1], i = rows.offsets[j + has_rows], i + 1
+            else:
+                out.keys[at], out.counts[at], out.labels[at] = rows.keys[j], rows.counts[j], rows.labels[j]
+                out.offsets[at + 1], j = rows.offsets[j + 1], j + 1
+
+
 def members(sorted_keys, sorted_set):
     """For each key, whether the set holds it."""
     mask = np.zeros(len(sorted_keys), np.bool_)

@@ -4,9 +4,11 @@ Keys are uniform, so a table addressed by their leading bits holds them almost i
 wraps, and an insertion sort does the rest.
 """
 
-from cpython.mem cimport PyMem_RawCalloc as calloc, PyMem_RawFree as free
+from cpython.mem cimport PyMem_RawFree as free
 
-from keyratio.kernel.bits cimport SEPARATOR, Buffer, address, high_product, i64, prefetch, reserve, u8, u32, u64
+from keyratio.kernel.bits cimport (
+    SEPARATOR, Buffer, address, high_product, i64, prefetch, reserve, sparse_alloc, sparse_free, u8, u32, u64,
+)
 from keyratio.kernel.slabs cimport (
     BUCKET_BITS, BUCKET_COUNT, CREDITS, DEBITS, LABELLED, LONG_TEXT, SIZE_BITS, Occurrence, Part, Slab,
 )
@@ -98,14 +100,16 @@ cdef Py_ssize_t reduce_bucket(Total* table, u64 homes, Sources sources, int buck
 cdef object total_rows(Sources sources, int first, int stop):
     # A bucket far above the mean holds a frequent key, not more keys. Room for the worst case is reserved all the
     # same, and costs nothing while it stays untouched.
-    cdef Py_ssize_t most_homes = 2 * sources.occurrences // BUCKET_COUNT + 16, room = 0, count = 0, distinct = 0, homes, i
+    cdef Py_ssize_t most_homes = 2 * sources.occurrences // BUCKET_COUNT + 16
+    cdef Py_ssize_t room = 0, count = 0, distinct = 0, homes, i
     cdef int bucket
     for bucket in range(first, stop):
         room += sources.sizes[bucket]
     rows = Rows.allocate(room, labelled=False)
     cdef u64* keys = <u64*>address(rows.keys)
     cdef i64* counts = <i64*>address(rows.counts)
-    cdef Total* table = <Total*>calloc(most_homes + 2 * sources.largest + 2, sizeof(Total))
+    cdef size_t table_bytes = (most_homes + 2 * sources.largest + 2) * sizeof(Total)
+    cdef Total* table = <Total*>sparse_alloc(table_bytes)
     cdef Total* out = table + most_homes + sources.largest + 1
     if table == NULL:
         raise MemoryError
@@ -118,7 +122,7 @@ cdef object total_rows(Sources sources, int first, int stop):
                 for i in range(distinct):
                     keys[count + i], counts[count + i] = out[i].key, out[i].count
                 count += distinct
-    free(table)
+    sparse_free(table, table_bytes)
     return rows.head(count)
 
 

@@ -128,7 +128,8 @@ class Rows:
 
     def exceeding(self, floor: int) -> Keys:
         """The keys with a count above `floor` under some label."""
-        return distinct(self.keys[(self.counts > floor) & (self.labels != TOTAL)])
+        above = Rows(self.keys, self.counts).take((self.counts > floor) & (self.labels != TOTAL))
+        return above.per_key(greatest=True).keys if floor >= 0 else distinct(above.keys)
 
     def negated(self) -> Rows:
         return replace(self, counts=-self.counts)
@@ -174,7 +175,10 @@ def merge(parts: Sequence[Rows], *, labelled: bool = True) -> Rows:
 
 def totalled(remainders: Rows, labelled: Rows) -> Rows:
     """Rows as the table has them, with each key's total in front: its remainder, and its counts under labels."""
-    return merge([merge([remainders, labelled.per_key()], labelled=False).as_label(TOTAL), labelled])
+    totals = merge([remainders, labelled.per_key()], labelled=False)
+    out = Rows.allocate(len(totals) + len(labelled))
+    merging.interleave(totals, labelled, out)
+    return replace(out, text=labelled.text)
 
 
 def hash_ranges(count: int) -> list[tuple[int, int]]:

@@ -4,7 +4,7 @@
 from cpython.unicode cimport PyUnicode_Check
 from libc.string cimport memcmp, memcpy
 
-from keyratio.kernel.bits cimport append, high_product, i32, i64, load32, reserve, u8, u16, u32, u64
+from keyratio.kernel.bits cimport append, high_product, i32, i64, load32, prefetch, reserve, u8, u16, u32, u64
 from keyratio.kernel.feeding cimport MORE_TOKEN, TEXT, TOKEN
 from keyratio.kernel.hashing cimport fold
 from keyratio.kernel.memory cimport Memory
@@ -25,7 +25,7 @@ ctypedef fused Character:
     u32
 
 
-cdef Py_ssize_t encode(const Character* text, Py_ssize_t length, u8* out) noexcept:
+cdef Py_ssize_t encode(const Character* text, Py_ssize_t length, u8* out) noexcept nogil:
     """Write UTF-8 and return its size, or -1 at half of a surrogate pair. Python's encoder would allocate."""
     cdef u8* p = out
     cdef u32 code, wide
@@ -55,16 +55,25 @@ cdef Py_ssize_t encode(const Character* text, Py_ssize_t length, u8* out) noexce
     return p - out
 
 
-cdef class Packer:
-    """Gathers documents, each raw text or a list of tokens. One that raises is left empty."""
+cdef struct Characters:
+    const void* data
+    Py_ssize_t length
+    int width  # in bytes; 0 for ASCII
 
-    cdef Memory data, stops, kinds, bounds
+
+cdef class Packer:
+    """Gathers documents, each raw text or a list of tokens. One that raises is left empty.
+
+    It only notes where each string is, so that `columns` can copy them in another thread, without the GIL.
+    """
+
+    cdef list strings
+    cdef Memory places, kinds, bounds
+    cdef Py_ssize_t weight
 
     def __init__(self):
-        cdef i64 zero = 0
-        self.data, self.stops, self.kinds, self.bounds = Memory(), Memory(), Memory(), Memory()
-        append(&self.stops.buffer, &zero, 8)
-        append(&self.bounds.buffer, &zero, 8)
+        self.strings, self.places, self.kinds, self.bounds = [], Memory(), Memory(), Memory()
+        self.end_record()
 
     def __len__(self):
         return self.bounds.buffer.size // 8 - 1
@@ -72,23 +81,11 @@ cdef class Packer:
     cpdef int add_string(self, object text, u8 kind) except -1:
         if not PyUnicode_Check(text):
             raise BadRecord(f"a token must be a string, not {text!r:.40}; convert it with str()")
-        cdef Py_ssize_t size = PyUnicode_GET_LENGTH(text), width = PyUnicode_KIND(text)
-        cdef u8* out = reserve(&self.data.buffer, size * (1 if PyUnicode_IS_ASCII(text) else width + 1))
-        if PyUnicode_IS_ASCII(text):
-            memcpy(out, PyUnicode_DATA(text), size)
-        elif width == 1:
-            size = encode(<u8*>PyUnicode_DATA(text), size, out)
-        elif width == 2:
-            size = encode(<u16*>PyUnicode_DATA(text), size, out)
-        else:
-            size = encode(<u32*>PyUnicode_DATA(text), size, out)
-        if size < 0:
-            try:
-                text.encode()
-            except UnicodeEncodeError as error:
-                raise bad_character(error) from None
-        self.data.buffer.size += size
-        append(&self.stops.buffer, &self.data.buffer.size, 8)
+        cdef Characters place = Characters(PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), 0)
+        place.width = 0 if PyUnicode_IS_ASCII(text) else PyUnicode_KIND(text)
+        self.strings.append(text)
+        self.weight += place.length + 16
+        append(&self.places.buffer, &place, sizeof(place))
         return append(&self.kinds.buffer, &kind, 1)
 
     cpdef int end_record(self) except -1:
@@ -97,8 +94,8 @@ cdef class Packer:
     cpdef int drop_record(self) except -1:
         """Leave empty the record that was begun."""
         self.kinds.buffer.size = (<i64*>self.bounds.buffer.data)[len(self)]
-        self.stops.buffer.size = 8 * (self.kinds.buffer.size + 1)
-        self.data.buffer.size = (<i64*>self.stops.buffer.data)[self.kinds.buffer.size]
+        self.places.buffer.size = self.kinds.buffer.size * sizeof(Characters)
+        del self.strings[self.kinds.buffer.size:]
         return self.end_record()
 
     def extend(self, documents, as_text, Py_ssize_t most_bytes):
@@ -119,13 +116,42 @@ cdef class Packer:
                 self.drop_record()
                 raise
             self.end_record()
-            if self.data.buffer.size + self.stops.buffer.size // 4 + self.bounds.buffer.size >= most_bytes:
+            if self.weight + self.bounds.buffer.size >= most_bytes:
                 return False
         return True
 
-    def columns(self):
-        """Data, offsets, kinds and bounds. Nothing can be added afterwards."""
-        return self.data.array(np.uint8), self.stops.array(np.int64), self.kinds.array(np.uint8), self.bounds.array(np.int64)
+    def columns(self, dict faults):
+        """Data, offsets, kinds and bounds. Nothing can be added afterwards. Records that are not text get a fault."""
+        cdef Py_ssize_t count = len(self.strings), size, i
+        cdef Memory data = Memory()
+        cdef const Characters* text
+        cdef u8* out
+        offsets, bounds, is_broken = np.zeros(count + 1, np.int64), self.bounds.array(np.int64), np.zeros(count, np.uint8)
+        cdef i64[::1] stops = offsets
+        cdef u8[::1] broken = is_broken
+        with nogil:
+            reserve(&data.buffer, self.weight)
+            for i in range(count):
+                text = <Characters*>self.places.buffer.data + i
+                prefetch(text[min(6, count - 1 - i)].data)
+                prefetch(<u8*>text[min(6, count - 1 - i)].data + 64)
+                out, size = reserve(&data.buffer, text.length * (text.width + 1)), text.length
+                if text.width == 0:
+                    memcpy(out, text.data, size)
+                elif text.width == 1:
+                    size = encode(<u8*>text.data, size, out)
+                elif text.width == 2:
+                    size = encode(<u16*>text.data, size, out)
+                else:
+                    size = encode(<u32*>text.data, size, out)
+                stops[i + 1] = data.buffer.size = data.buffer.size + max(size, 0)
+                broken[i] = size < 0
+        for i in np.flatnonzero(is_broken):
+            try:
+                self.strings[i].encode()
+            except UnicodeEncodeError as error:
+                faults.setdefault(int(np.searchsorted(bounds, i, "right")) - 1, bad_character(error))
+        return data.array(np.uint8), offsets, self.kinds.array(np.uint8), bounds
 
 
 def number_objects(list values, dict numbers, number_of):

@@ -5,11 +5,10 @@ leading bits leave an insertion sort almost nothing to do. The cost of a row doe
 labels there are.
 """
 
-from cpython.mem cimport PyMem_RawCalloc as calloc, PyMem_RawFree as free
 from libc.stdlib cimport qsort
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
-from keyratio.kernel.bits cimport IS_SANITIZED, prefetch, reserve, u16
+from keyratio.kernel.bits cimport copy_text, prefetch, reserve, sparse_alloc, sparse_free, u16
 from keyratio.kernel.merging cimport Columns, columns_of
 
 import numpy as np
@@ -74,14 +73,6 @@ cdef void share_text(Item* items, Py_ssize_t count) noexcept nogil:
             items[i].text, items[i].size = items[i - 1].text, items[i - 1].size
 
 
-cdef inline void copy_text(u8* to, const u8* text, u32 size) noexcept nogil:
-    """A fixed size compiles to two moves. Reading past the end is harmless within one page."""
-    if size <= 32 and <size_t>text & 4095 <= 4096 - 32 and text and not IS_SANITIZED:
-        memcpy(to, text, 32)
-    elif size:
-        memcpy(to, text, size)
-
-
 cdef class Summer:
     """For each range, in order: `begin`, `put` its counts in `table`, and `end`."""
 
@@ -90,15 +81,15 @@ cdef class Summer:
         self.keys, self.counts, self.labels, self.offsets, self.text = Memory(), Memory(), Memory(), Memory(), Memory()
 
     def __dealloc__(self):
-        free(self.table.slots)
+        sparse_free(self.table.slots, self.capacity * sizeof(Item))
 
     cdef int begin(self, Py_ssize_t most, Py_ssize_t likely) except -1 nogil:
         """Room for the `most` pairs costs nothing while it stays untouched."""
         self.table.homes, self.table.last = 2 * likely + 1, 0
         if <Py_ssize_t>self.table.homes + most >= self.capacity:
-            free(self.table.slots)
+            sparse_free(self.table.slots, self.capacity * sizeof(Item))
             self.capacity = 2 * (self.table.homes + most)
-            self.table.slots = <Item*>calloc(self.capacity, sizeof(Item))
+            self.table.slots = <Item*>sparse_alloc(self.capacity * sizeof(Item))
             if self.table.slots == NULL:
                 with gil:
                     raise MemoryError
@@ -144,13 +135,19 @@ cdef class Summer:
         cdef u8* text = reserve(&self.text.buffer, text_size) - at
         cdef u64 last = ~items[0].key if count else 0
         cdef u32 size
+        cdef Py_ssize_t texts = 0
         for i in range(count):
-            prefetch(items[min(i + 32, count - 1)].text)
             if items[i].count:
                 size, last = items[i].size & -<u32>(items[i].key != last), items[i].key
                 keys[kept], counts[kept], labels[kept], offsets[kept] = last, items[i].count, items[i].tag - 1, at
-                copy_text(text + at, items[i].text, size)
-                at, kept = at + size, kept + 1
+                items[texts].text, items[texts].size = items[i].text, size
+                at, kept, texts = at + size, kept + 1, texts + (size != 0)
+        text += self.text.buffer.size
+        for i in range(texts):  # texts lie all over the tally, so this loop waits on memory alone
+            prefetch(items[min(i + 24, texts - 1)].text)
+            prefetch(items[min(i + 24, texts - 1)].text + 31)
+            copy_text(text, items[i].text, items[i].size)
+            text += items[i].size
         self.keys.buffer.size += 8 * kept
         self.counts.buffer.size += 8 * kept
         self.labels.buffer.size += 2 * kept

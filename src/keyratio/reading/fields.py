@@ -117,7 +117,8 @@ def _tags_need_names(tags: Any) -> BadRecord:
 
 def python_records(values: Sequence[Any], line_of: Callable[[int], int], reading: Reading) -> Records:
     """The same columns, from records that do not fit Arrow's: bad ones, ones of differing shapes, and spans."""
-    packer, faults, labels = Packer(), {}, []
+    packer, labels = Packer(), []
+    faults: Faults = {}
     marks: list[int] = []
     tags: dict[Any, int] = {}
     for record, value in enumerate(values):
@@ -145,7 +146,7 @@ def python_records(values: Sequence[Any], line_of: Callable[[int], int], reading
     has_labels = any(label is not ABSENT for label in labels)
     coded = Coded.of_values([None if label is ABSENT else label for label in labels]) if has_labels else None
     return Records(
-        Texts.of_packer(packer), line_of, faults, coded, np.array(marks, np.int32) if tags else None, [*tags]
+        Texts.of_packer(packer, faults), line_of, faults, coded, np.array(marks, np.int32) if tags else None, [*tags]
     )
 
 

@@ -78,7 +78,8 @@ class Reader:
 
     def cut(self, format: Format) -> Iterator[Chunk | None]:
         """Chunks to the end of the input, and None whenever it pauses."""
-        stream, wanted = self.stream, self.size
+        stream = self.stream
+        usual = wanted = format.chunk_size(self.size, stream.head)
         while True:
             stream.fill(wanted)
             window = stream.buffer if len(stream.buffer) < 2 * wanted else stream.buffer[:wanted]
@@ -90,7 +91,7 @@ class Reader:
                 yield Chunk(self._parser(format, stream.take(size), line), stream.position(settled=True))
             elif len(window) >= wanted:
                 yield from format.long_record(self, window)
-            wanted = self.size if stream.offset > taken else max(wanted, min(2 * len(window), MAX_RECORD + 1))
+            wanted = usual if stream.offset > taken else max(wanted, min(2 * len(window), MAX_RECORD + 1))
             if stream.paused:
                 yield None
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from keyratio.columns import Coded, Column, Faults, Texts, as_text
+from keyratio.columns import Coded, Column, Faults, Texts, as_arrow, as_text
 from keyratio.errors import BadRecord, UsageError
 from keyratio.kernel.rows import Rows
 from keyratio.kernel.strings import Packer
@@ -45,7 +45,7 @@ class Records:
     @classmethod
     def of_faults(cls, faults: Sequence[tuple[int, BadRecord]]) -> Records:
         """Empty records, given each one's line."""
-        texts = Texts.of_packer(Packer())._replace(bounds=np.zeros(len(faults) + 1, np.int64))
+        texts = Texts.of_packer(Packer(), {})._replace(bounds=np.zeros(len(faults) + 1, np.int64))
         return cls(texts, lambda record: faults[record][0], dict(enumerate(fault for _, fault in faults)))
 
 
@@ -61,7 +61,7 @@ class Chunk(NamedTuple):
 def python_chunks(documents: Iterable[Any], labels: Iterable[Any] | None, size: int) -> Iterator[Chunk]:
     """A user's documents, with each one's labels. Their numbers stand for lines."""
     texts, own_labels = Column(documents), None if labels is None else Column(labels)
-    rows, first, ended = 0 if texts.values else size // texts.row_bytes + 1, 0, False
+    rows, first, ended = 0 if texts.values else size // max(texts.row_bytes, 64) + 1, 0, False
     while not ended:
         faults: Faults = {}
         failure: Exception | None = None
@@ -73,7 +73,8 @@ def python_chunks(documents: Iterable[Any], labels: Iterable[Any] | None, size: 
                 faults[len(packer) - 1], ended = fault, True
             except Exception as error:  # from the user's iterator. What it gave before still counts
                 failure, ended = error, True
-            part, count = Texts.of_packer(packer), len(packer)
+            part: Any = packer
+            count = len(packer)
         else:
             count = len(part := texts.take(rows))
             ended = count < rows
@@ -86,10 +87,17 @@ def python_chunks(documents: Iterable[Any], labels: Iterable[Any] | None, size: 
             raise UsageError("documents and labels differ in length; give one label, or None, for each")
 
         def load(part: Any = part, own: Any = own, faults: Faults = faults, first: int = first) -> Records:
-            coded = None if own is None else Coded.of_values(own) if isinstance(own, list) else Coded.of_arrow(own)
-            return Records(
-                part if isinstance(part, Texts) else Texts.of_arrow(part, faults), first.__add__, faults, coded
+            coded = (
+                None
+                if own is None
+                else Coded.of_values(own)
+                if isinstance(own, list)
+                else Coded.of_arrow(as_arrow(own))
             )
+            found = (
+                Texts.of_packer(part, faults) if isinstance(part, Packer) else Texts.of_arrow(as_arrow(part), faults)
+            )
+            return Records(found, first.__add__, faults, coded)
 
         yield Chunk(load if count else None)
         first += count

@@ -155,7 +155,9 @@ class Stream:
         self.buffer = b"".join(filter(None, parts))
 
     def take(self, size: int) -> memoryview:
-        data, self.buffer = memoryview(self.buffer)[:size], self.buffer[size:]
+        # A view saves a copy, but keeps the whole buffer alive.
+        data = memoryview(self.buffer if 2 * size > len(self.buffer) else self.buffer[:size])[:size]
+        self.buffer = self.buffer[size:]
         self.offset += len(data)
         self.line += count_lines(data)
         self._digest.update(data)

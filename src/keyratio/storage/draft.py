@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from keyratio.budget import Budget
 from keyratio.errors import UsageError
-from keyratio.kernel.rows import LAST_KEY, Rows
+from keyratio.kernel.rows import LAST_KEY, TOTAL, Rows
 from keyratio.settings import MAX_COUNT
 from keyratio.storage.capping import fold
 from keyratio.storage.connection import Connection
@@ -28,7 +28,7 @@ from keyratio.storage.manifest import (
     seal,
 )
 from keyratio.storage.overdrafts import require_no_overdraft
-from keyratio.storage.promotion import Fresh, table_change
+from keyratio.storage.promotion import table_change
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import Blocks, RunWriter, Stage, size_of
 from keyratio.storage.tiering import merge_due_runs, merge_spills
@@ -64,7 +64,7 @@ class Draft:
         self.manifest = connection.manifest().copy()
         self.stage = Stage(connection, budget)
         self._published: set[int] | None = None
-        self._seen: set[int] = set()  # the runs whose counts the table has taken in
+        self._is_table_behind = False
         self._withdrawn: set[int] = set()
 
     def _tidy(self) -> None:
@@ -76,11 +76,9 @@ class Draft:
         if self._published is None:
             self._migrate()
             merge_due_runs(self.stage, self.manifest)
-            self._published, self._seen = self.manifest.run_ids(), self.manifest.run_ids()
+            self._published = self.manifest.run_ids()
         else:
-            had_seen_all = not any(self._unseen_runs().values())
-            merge_spills(self.stage, self.manifest, self._published if had_seen_all else self._seen)
-            self._seen = self.manifest.run_ids() if had_seen_all else self._seen
+            merge_spills(self.stage, self.manifest, self._published)
 
     def _migrate(self) -> None:
         """Format 1 has whole totals where format 2 has remainders. One transaction swaps the runs."""
@@ -92,36 +90,38 @@ class Draft:
             self.manifest.format = FORMAT
             self.commit()
 
-    def _unseen_runs(self) -> dict[str, list[Run]]:
-        return {
-            kind: [run for run in self.manifest.runs[kind] if run.id not in self._seen] for kind in (TOTALS, LABELLED)
-        }
-
     def absorb(self, fresh: Contribution, *, is_last: bool = True, keep_ledger: bool = True) -> int:
         """Add counts to the ledger, and return the number of labelled rows among them.
 
-        Promotion reads much of the ledger, so it waits for the last counts of a commit, unless a fold may come
-        first. Without `keep_ledger`, no commit may follow this one.
+        Promotion reads much of the ledger. So once labelled counts have spilled, the table is left behind, and is
+        rebuilt in one pass before the commit. Without `keep_ledger`, no commit may follow this one.
         """
         self._tidy()
         self._add_totals(fresh)
-        promotes = (is_last or self.manifest.settings.max_ledger is not None) and not any(self._unseen_runs().values())
-        sizes = self._write(fresh.steps, [TOTALS, LABELLED] * (keep_ledger or not promotes) + [TABLE] * promotes)
+        labelled = sum(sum(counts[1:]) for label, counts in fresh.totals.items() if label != TOTAL)
+        is_costly = (
+            4 * labelled > sum(fresh.totals.get(TOTAL, [])[1:]) or self.manifest.nbytes(TABLE) > self.stage.budget.tally
+        )
+        self._is_table_behind |= is_costly and not is_last and self.manifest.settings.max_ledger is None
+        kinds = [TOTALS, LABELLED] if self._is_table_behind else [TOTALS, LABELLED, TABLE] if keep_ledger else [TABLE]
+        sizes = self._write(fresh.steps, kinds)
         if not (self._withdrawn and self.manifest.exact):  # what was taken back has to be verified first
             self._fold_if_due()
         return sum(sizes)
 
     def _write(self, steps: Iterable[Step], kinds: list[str]) -> list[int]:
-        """A new run of each of the kinds. The table's takes in the steps and every run that it has not seen."""
+        """A new run of each of the kinds."""
         writers = {kind: RunWriter(self.stage, kind) for kind in kinds}
-        before, unseen, sizes = self.manifest.copy(), self._unseen_runs(), []
+        before, sizes = self.manifest.copy(), []
 
         def encode(step: Step) -> tuple[dict[str, Blocks], int]:
-            fresh = Fresh(step.low, step.high, *step.load(), unseen)
-            sizes.append(len(fresh.labelled))
-            rows, gained = {TOTALS: fresh.remainders, LABELLED: fresh.labelled}, 0
+            fresh = step.load()
+            sizes.append(len(fresh[1]))
+            rows, gained = {TOTALS: fresh[0], LABELLED: fresh[1]}, 0
             if TABLE in writers:
-                rows[TABLE], gained = self.stage.connection.read(lambda old: table_change(old, fresh), before)
+                rows[TABLE], gained = self.stage.connection.read(
+                    lambda old: table_change(old, *fresh, step.low, step.high), before
+                )
             return {kind: run.encode(rows[kind], step.low, step.high) for kind, run in writers.items()}, gained
 
         for encoded, gained in in_order(
@@ -133,25 +133,22 @@ class Draft:
             self.stage.flush_if_full()
         for kind, writer in writers.items():
             self.manifest.runs[kind] += writer.runs()
-        if TABLE in writers:
-            self._seen = self.manifest.run_ids()
         return sizes
 
-    def _promote_spills(self) -> None:
-        if self._published is not None and (runs := [run for runs in self._unseen_runs().values() for run in runs]):
-            self.stage.flush()
-            nothing = Rows.allocate(0, labelled=False), Rows.allocate(0)
-            nbytes = self.manifest.nbytes(LABELLED, TABLE) + sum(run.nbytes for run in runs) // 4
-            self._write(
-                (Step(*ends, lambda: nothing) for ends in ranges_for(nbytes // 2, self.stage.budget.step)), [TABLE]
-            )
+    def _rebuild_table(self) -> None:
+        floor = self.manifest.settings.floor
+        self.stage.flush()
+        copied = self.manifest.nbytes(LABELLED) // (2 if floor else 1)  # most rows are passed over
+        ranges = ranges_for(copied, self.stage.budget.step)
+        self.write_run(
+            TABLE, self.stage.map(self.manifest, lambda old, ends: (*ends, old.from_ledger(*ends, floor)), ranges)
+        )
 
     def _fold_if_due(self) -> None:
         cap = self.manifest.settings.max_ledger
         if cap is not None and self.manifest.nbytes(*LEDGER) > cap:
             self.stage.flush()
             fold(self.stage, self.manifest, cap)
-            self._seen = self.manifest.run_ids()
 
     def _add_totals(self, fresh: Contribution) -> None:
         manifest = self.manifest
@@ -189,7 +186,6 @@ class Draft:
             keys += len(rows.firsts) if kind == TABLE else 0
             self.stage.flush_if_full()
         self.manifest.runs[kind] = writer.runs()
-        self._seen.add(writer.id)
         if kind == TABLE:
             self.manifest.promoted = keys
 
@@ -203,12 +199,7 @@ class Draft:
             )
         self.manifest.settings = new
         if self.manifest.exact and new.floor != old.floor:
-
-            def promote(snapshot: Snapshot, bounds: tuple[int, int]) -> tuple[int, int, Rows]:
-                return *bounds, snapshot.from_ledger(*bounds, new.floor)
-
-            ranges = ranges_for(self.manifest.nbytes(LABELLED), self.stage.budget.step)
-            self.write_run(TABLE, self.stage.map(self.manifest, promote, ranges))
+            self._rebuild_table()
 
     def publish(self, notes: Notes | None = None) -> None:
         self.prepare(notes or {})
@@ -218,7 +209,8 @@ class Draft:
         """Do all that comes before the last transaction."""
         if self.manifest.format < FORMAT:
             self._tidy()
-        self._promote_spills()
+        if self._is_table_behind:
+            self._rebuild_table()
         if self._withdrawn:
             self._settle_withdrawals()
 

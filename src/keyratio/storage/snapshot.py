@@ -94,19 +94,24 @@ class Snapshot:
 
         Keys whose count under the first is not above `floor` may then be left out too.
         """
-        runs, parts = self.manifest.runs[kind] if runs is None else runs, []
-        wanted = labels and (*labels, floor if len(runs) == 1 else -1)
-        for run in runs:
-            if (first := max(low, run.low)) <= (last := min(high, run.high)):
-                parts.append(blocks.read_range(self.fetch, run.id, _detail(kind, text), first, last, wanted))
+        ranges, detail = (
+            self._ranges(self.manifest.runs[kind] if runs is None else runs, low, high),
+            _detail(kind, text),
+        )
+        floor = floor if len(ranges) == 1 else -1
+        parts = [part.under(detail, *labels, floor) if labels else part.rows(detail) for part in ranges]
         return merge(parts, labelled=kind != TOTALS)
+
+    def _ranges(self, runs: Sequence[Run], low: int, high: int) -> list[blocks.Range]:
+        overlaps = ((run.id, max(low, run.low), min(high, run.high)) for run in runs)
+        return [blocks.Range(self.fetch, run, first, last) for run, first, last in overlaps if first <= last]
 
     def select(self, kind: str, keys: Keys, runs: Sequence[Run] | None = None, *, text: bool = True) -> Rows:
         """The summed rows of sorted, distinct keys."""
         parts = []
         for run in (self.manifest.runs[kind] if runs is None else runs) if len(keys) else ():
             low, high = int(keys[0]), int(keys[-1])
-            if run.bytes_between(low, high) < 64 * len(keys):  # cheaper than a search for each key
+            if run.bytes_between(low, high) < 40 * len(keys):  # cheaper than a search for each key
                 parts.append(self.read(kind, low, high, [run], text=text).among(keys))
             else:
                 inside = Rows(keys, keys.view(np.int64)).between(run.low, run.high).keys
@@ -145,7 +150,7 @@ class Snapshot:
 
     def from_ledger(self, low: int, high: int, floor: int) -> Rows:
         """The rows that the table would hold if counts above `floor` were promoted."""
-        labelled = self.read(LABELLED, low, high)
+        labelled = merge(blocks.hopeful_rows(self._ranges(self.manifest.runs[LABELLED], low, high), low, high, floor))
         return self.with_totals(labelled.among(labelled.exceeding(floor)))
 
     def scan(

@@ -21,6 +21,8 @@ from keyratio.writing.writer import Writer, log
 Progress = Callable[[int, int], None]
 Count = Callable[[list[Visit]], Generator[Outcome]]
 
+DEFAULT_INTERVAL = 5.0
+_WORK_BETWEEN_COMMITS = 10  # times the last one's cost
 _LISTED_FAILURES = 20
 _PLAN_BYTES = 12 << 10  # of the budget for each file of a round. It takes about a quarter of that
 _FEWEST_FILES = 3000
@@ -75,11 +77,11 @@ def missing_label_field(source: Source) -> InputError:
 
 @dataclass
 class Ingestion:
-    """One run. A commit falls between records, when the tally is full or `interval` seconds have passed."""
+    """One run. A commit falls between records, when `interval` seconds have passed."""
 
     writer: Writer
     added: Added = field(default_factory=Added)
-    interval: float = math.inf
+    interval: float | None = math.inf
     progress: Progress | None = None
     stop: threading.Event | None = None
 
@@ -98,7 +100,7 @@ class Ingestion:
         self._gauge = Gauge(self.progress)
         self._has_label_field = False
         with writer.turn(resumable=count is None):
-            self._due = time.monotonic() + self.interval
+            self._set_due(0)
             most_files = max(_FEWEST_FILES, writer.budget.memory // _PLAN_BYTES)
             plan = partial(
                 Planner, writer.bookmarks, writer.intake.settings, sources, most_files=most_files, save=writer.commit
@@ -249,5 +251,11 @@ class Ingestion:
         self._skipped, self._read_records = 0, False
 
     def _commit(self) -> None:
+        started = time.monotonic()
         self.writer.commit()
-        self._due = time.monotonic() + self.interval
+        self._set_due(time.monotonic() - started)
+
+    def _set_due(self, last_cost: float) -> None:
+        """A large commit reads the labelled ledger, so by default commits grow further apart as that grows."""
+        usual = max(DEFAULT_INTERVAL, _WORK_BETWEEN_COMMITS * last_cost)
+        self._due = time.monotonic() + (usual if self.interval is None else self.interval)

@@ -106,7 +106,8 @@ class Intake:
                 first: Any = parcel[0]
                 if not whole or whole[0] is not first.chunk.whole[0] or size + len(whole[1]) > room:
                     yield parcel
-                    parcel, size, room = _Parcel(), 0, min(2 * room + _FILE_WEIGHT, self.chunk_size)
+                    most = self.chunk_size * first.chunk.whole[0].chunks_at_once
+                    parcel, size, room = _Parcel(), 0, min(2 * room + _FILE_WEIGHT, most)
             if isinstance(event, Work | Reached) and (whole or (parcel and isinstance(event, Reached))):
                 parcel.append(event)
                 size += len(whole[1]) + _FILE_WEIGHT if whole else 0

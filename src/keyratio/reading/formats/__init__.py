@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from keyratio.reading.options import Reading
 from keyratio.reading.records import MAX_RECORD, Chunk, Records
-from keyratio.reading.stream import Position
+from keyratio.reading.stream import HEAD_BYTES, Position
 
 if TYPE_CHECKING:
     from keyratio.reading.reader import Reader
@@ -45,8 +45,13 @@ class Format:
 
     def chunks(self, reader: Reader, start: Position, verify: bool) -> Iterator[Chunk | None]:
         reader.go_to(start, self.dialect["start"], verify)
-        reader.size *= self.chunks_at_once
         return reader.cut(self)
+
+    def chunk_size(self, usual: int, head: bytes) -> int:
+        """A record takes room in each column however short it is, so chunks of short ones are smaller."""
+        if self.chunks_at_once == 1 or len(head) < HEAD_BYTES:
+            return usual
+        return usual * self.chunks_at_once * min(len(head) // (head.count(b"\n") + 1) + 4, 96) // 96
 
     def complete(self, data: bytes) -> int:
         """The length of the complete records at the start of `data`."""

@@ -20,7 +20,7 @@ from keyratio.reading.records import Records
 _TAG = re.compile(r"O|[BIESLUM][-_].+")
 _SURE_TAG = re.compile(r"O|[BIESLUM][-_][^a-z]{2,}|[BI]-.+")
 _TAG_LIKE = re.compile(r'(?:^|[\t ,;|"])(?:O\b|[BIESLUM][-_])')
-_HINT = re.compile(rb"O\b|[BIESLUM][-_]")
+_HINT = re.compile(rb"[OBIESLUM](?:[-_]|(?<=O)\b)")
 _INDEX = re.compile(r"\d+([-.]\d+)?")
 _UP_TO_BLANK_LINE = re.compile(rb"(?s).*(?:\n|\r(?!\n))[ \t]*(?:\r?\n|\r(?=[^\n]))")
 _TAG_HEADINGS = {"tag", "tags", "label", "labels", "ner", "ne", "ner_tag", "ner_tags", "bio", "iob", "entity"}
@@ -63,9 +63,13 @@ def _tag_comes_first(rows: list[list[str]]) -> bool:
     return mentions and all(len(row) <= 2 for row in rows) and _mostly(_TAG, rows, 0) and not _mostly(_TAG, rows, -1)
 
 
+def _may_be_row(line: bytes) -> bool:
+    return b"\t" in line or (line.count(b" ") < 2 * _CONLLU_WIDTH and len(line) < 200 and bool(_HINT.search(line)))
+
+
 def looks_tagged(head: bytes) -> bool:
-    early = [line for line in head[:4096].split(b"\n", 16)[:-1] if line.strip() and line[0] != ord("#")]
-    if len(early) > 7 and sum(b"\t" in line or bool(_HINT.search(line)) for line in early[-5:]) < 3:
+    early = [line for line in head[:3072].split(b"\n", 20)[:-1] if line.strip() and line[0] != ord("#")]
+    if len(early) > 7 and sum(map(_may_be_row, early[-5:])) < 3:
         return False  # most files are told at little cost
     lines = [decoded(line) for line in head.splitlines()[:400] if line.strip()]
     if _is_conllu(_token_rows([line for line in lines if "\t" in line])):

@@ -135,6 +135,7 @@ class JsonLines(Format):
             pa.BufferReader(pa.py_buffer(lines)),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
             pyarrow.json.ParseOptions(explicit_schema=pa.schema(types.items()), unexpected_field_behavior="ignore"),
+            pa.system_memory_pool(),
         ).combine_chunks()
         tagged = fields.arrow_column(table, paths.tags) if is_tagged else None
         if len(table) != len(values.starts) or (is_tagged and tagged is None):

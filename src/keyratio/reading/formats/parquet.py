@@ -8,9 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+from pyarrow._parquet import ParquetReader  # pyarrow.parquet is slow to import, and offers no choice of memory pool
 
-from keyratio.columns import Coded, Strings
+from keyratio.columns import Coded, Strings, is_list
 from keyratio.errors import BadRecord
 from keyratio.reading import fields
 from keyratio.reading.formats import Format
@@ -20,7 +20,10 @@ from keyratio.reading.stream import Position
 if TYPE_CHECKING:
     from keyratio.reading.reader import Reader
 
+_POOL = pa.system_memory_pool()
 _WORST_CASE_CHUNKS = 8
+_LEAST_ROW_BYTES = 96  # that a record takes in our own columns
+_FEW_ROWS = 32
 
 
 class Parquet(Format):
@@ -36,7 +39,7 @@ class Parquet(Format):
             yield Chunk(None, Position())
             return
         try:
-            file = pq.ParquetFile(stream.file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+            file = _opened(stream.file)
             paths = fields.require_paths(all_names := tuple(file.schema_arrow.names), self.reading)
             names = list(all_names) if reader.whole_records else list({path[0] for path in paths if path})
             stop = reader.stop.line if reader.stop else file.metadata.num_rows + 1
@@ -44,7 +47,7 @@ class Parquet(Format):
                 () if reader.skimming else _batches(file, stream.file, names, row - 1, stop - 1, 3 * reader.size)
             ):
                 load, row = partial(self.parse, batch, row), row + len(batch)
-                yield Chunk(load, whole._replace(line=row), held_bytes=pa.total_allocated_bytes())
+                yield Chunk(load, whole._replace(line=row), held_bytes=2 * _held_bytes())  # buffers grow by copying
         except BadRecord as fault:
             raise reader.refuse(fault, 1) from None
         except (pa.ArrowException, OSError) as error:
@@ -65,6 +68,17 @@ class Parquet(Format):
         return records
 
 
+def _held_bytes() -> int:
+    """Pages, which are decompressed whole, come from the default pool whatever we choose."""
+    return int(_POOL.bytes_allocated() + pa.total_allocated_bytes())
+
+
+def _opened(source: Any, **options: Any) -> Any:
+    file = ParquetReader(_POOL)
+    file.open(source, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True, **options)
+    return file
+
+
 def _as_dicts(batch: Any) -> list[dict[str, Any]]:
     """Python has no nanoseconds, so such times become text."""
     columns = (
@@ -77,37 +91,40 @@ def _as_dicts(batch: Any) -> list[dict[str, Any]]:
 
 def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
     """Rows `first` to `stop`, about `size` bytes at a time. Batches start small, and follow the rows' size."""
-    row = 0
+    row, columns = 0, [at for at, path in enumerate(file.column_paths) if path[0] in names]
     for group in range(file.num_row_groups):
         count = file.metadata.row_group(group).num_rows
         if row + count <= first or not count:
             row += count
             continue
+        nbytes = file.metadata.row_group(group).total_byte_size
         most = rows = count
-        if count * file.metadata.row_group(group).total_byte_size > _WORST_CASE_CHUNKS * size:
-            most = max(1, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, names))
-            rows = min(most, 16)
-        for batch in file.iter_batches(rows, [group], names, use_threads=False):
+        if count * nbytes > _WORST_CASE_CHUNKS * size:
+            most = size // _LEAST_ROW_BYTES + 1 if nbytes < count * size // _FEW_ROWS else size * count // nbytes + 1
+            if most > _FEW_ROWS:
+                most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
+            rows = min(most, _FEW_ROWS)
+        for batch in file.iter_batches(rows, [group], columns, use_threads=False):
             if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):
                 yield part
             if (row := row + len(batch)) >= stop:
                 return
             rows = max(1, min(most, 8 * rows, size * len(batch) // (batch.get_total_buffer_size() + 1)))
-            file.reader.set_batch_size(rows)
+            file.set_batch_size(rows)
+            if _held_bytes() > _WORST_CASE_CHUNKS * size:  # very large pages come and go
+                pa.default_memory_pool().release_unused()
 
 
-def _longest_repeated(file: Any, source: Any, group: int, names: list[str]) -> int:
+def _longest_repeated(file: Any, source: Any, group: int, columns: list[int]) -> int:
     """A row of a few bits can stand for the longest string in its column's dictionary."""
-    about = file.metadata.row_group(group)
-    columns = [about.column(at) for at in range(about.num_columns)]
-    coded = [
-        c for c in columns if c.has_dictionary_page and c.physical_type == "BYTE_ARRAY" and c.path_in_schema in names
-    ]
-    bound = max((column.total_uncompressed_size for column in coded), default=1)
-    if bound < 4096 or bound < 4 * about.num_rows // 1024:
-        return bound
-    flat = [column.path_in_schema for column in coded]
-    probe = pq.ParquetFile(source, metadata=file.metadata, read_dictionary=flat, buffer_size=1 << 16, pre_buffer=False)
-    firsts = next(probe.iter_batches(1, [group], flat, use_threads=False)).columns
-    dictionaries = (Strings.of_arrow(column.dictionary) for column in firsts if hasattr(column, "dictionary"))
-    return max((int((found.stops - found.starts).max(initial=1)) for found in dictionaries), default=1)
+    about = {at: file.metadata.row_group(group).column(at) for at in columns}
+    coded = [at for at, column in about.items() if column.has_dictionary_page and column.physical_type == "BYTE_ARRAY"]
+    longest = 1
+    for at in coded:
+        probe = _opened(source, metadata=file.metadata, read_dictionary=[at])
+        first = next(probe.iter_batches(1, [group], [at], use_threads=False)).column(0)
+        while first.type.num_fields:
+            first = first.values if is_list(first) else first.field(0)
+        found = Strings.of_arrow(getattr(first, "dictionary", first))
+        longest = max(longest, int((found.stops - found.starts).max(initial=1)))
+    return longest

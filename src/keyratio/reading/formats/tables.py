@@ -16,7 +16,7 @@ from keyratio.kernel.boundaries import MISQUOTED, PLAIN, SPARE
 from keyratio.kernel.strings import joined
 from keyratio.labels import label_name
 from keyratio.reading import fields
-from keyratio.reading.formats import Dialect, Format, decoded
+from keyratio.reading.formats import Dialect, Format, decoded, last_line_end
 from keyratio.reading.options import TEXT_NAMES, Reading, plain
 from keyratio.reading.records import MAX_RECORD, Records
 
@@ -68,9 +68,7 @@ class Rows(Format):
     def complete(self, data: bytes) -> int:
         """A quote that is still open at the limit is a stray one, and its line is a row."""
         size = self.scan(data, final=False)[1]
-        if not size and len(data) > MAX_RECORD and (stop := int(self.scan(data, final=True)[0][1, 0])) < MAX_RECORD:
-            return after_line(data, stop)
-        return size
+        return size if size or len(data) <= MAX_RECORD else last_line_end(data[: data.find(b"\n") + 1])
 
     def is_half_written(self, tail: bytes) -> bool:
         rows = list(rows_of(tail, self.dialect["separator"]))
@@ -141,6 +139,7 @@ class Table(Rows):
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(rows) + 1, column_names=names),
             pyarrow.csv.ParseOptions(delimiter=self.dialect["separator"], newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.binary()), include_columns=wanted),
+            pa.system_memory_pool(),  # the default one holds on to tens of MB
         ).combine_chunks()
 
     def _tidied(self, rows: Strings, kinds: Any, faults: Faults) -> Any:

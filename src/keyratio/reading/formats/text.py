@@ -71,7 +71,7 @@ class Text(Format):
             if last:
                 return
             context, wanted = following, reader.size if cut else max(wanted, min(2 * len(window), MAX_TOKEN + 16))
-            if stream.paused:
+            if stream.paused or is_faulty:  # so that the fault is heard of before the line ends, if it ever does
                 yield None
 
 

@@ -1,0 +1,130 @@
+"""The heap stays within `memory` + 64 MB on awkward input. Time is not judged, but quadratic time would not end."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from reference import STRESS, generated_lines, write
+
+import keyratio
+from keyratio import system
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="reads the plain heap's size from /proc"
+)
+
+
+def run_within(memory, *arguments, status=0, stdin=None):
+    command = [sys.executable, "-m", "keyratio", *arguments, "--memory", f"{memory}MB"]
+    peak, deadline = 0, time.monotonic() + 60
+    with subprocess.Popen(command, stdin=stdin, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            with suppress(OSError, IndexError):
+                peak = max(peak, int(Path(f"/proc/{process.pid}/status").read_text().split("RssAnon:")[1].split()[0]))
+            if peak > memory + 64 << 10 or time.monotonic() > deadline:
+                process.kill()
+            time.sleep(0.002)
+        message = process.stderr.read()
+    print(f"peak {peak >> 10} MB")
+    assert (peak >> 10 < memory + 64, process.returncode) == (True, status), message
+    return message
+
+
+def total():
+    with keyratio.open("s.kr") as store:
+        return store.info().totals[2]
+
+
+def words(count, seed=0):
+    return " ".join(" ".join(generated_lines(count // 6, seed, 50_000)).split()[:count])
+
+
+@pytest.mark.parametrize(("memory", "page_rows"), [(32, 16), (256, 512)])
+def test_parquet_rows_of_100_kb(memory, page_rows):
+    text = words(20_000)
+    pq.write_table(pa.table({"text": [f"{n} {text}" for n in range(1800)]}), "a.parquet", write_batch_size=page_rows)
+    run_within(memory, "add", "s.kr", "a.parquet", "--label", "x")
+    assert total() == 1800 * 20_000
+
+
+def test_highly_compressed_parquet():
+    texts = pa.DictionaryArray.from_arrays([0] * 5000 + [1] * 300, ["a", " ".join(["b" * 99] * 30_000)])
+    pq.write_table(pa.table({"text": texts}), "a.parquet", compression="zstd", store_schema=False)
+    run_within(32, "add", "s.kr", "a.parquet")
+    assert total() == 300 * 29_999
+
+
+@pytest.mark.parametrize("row", ["a b c\tx\n", "a b c\n"])
+def test_a_tsv_with_one_stray_quote(row):
+    rows = (20 << 20) // len(row)
+    write("a.tsv", "text\tlabel\n"[: 4 if "\t" not in row else 10] + f'\n"{row}' + row * rows)
+    run_within(32 if "\t" in row else 128, "add", "s.kr", "a.tsv")
+    assert total() == 2 * rows + 3
+
+
+def test_500_labels_on_a_record():
+    labels = [f"l{n}" for n in range(500)]
+    write("a.jsonl", [json.dumps({"text": words(count, count), "label": labels}) for count in (12_000, *[30] * 100)])
+    run_within(32, "add", "s.kr", "a.jsonl")
+    assert total() == 11_999 + 2900
+
+
+def test_a_long_document_with_one_span():
+    write("a.jsonl", [json.dumps({"text": "a b " * (1 << 20), "spans": [[4, 5, "X"]]})])
+    run_within(32, "add", "s.kr", "a.jsonl", "--ngrams", "1-3")
+    assert total() == (2 << 20) - 1
+
+
+def test_60000_labels_over_small_files():
+    for number in range(300):
+        write(f"in/{number}.csv", ["text,label", *(f"a b c,l{number * 200 + n}" for n in range(200))])
+    run_within(64, "add", "s.kr", "in")
+    assert total() == 120_000
+
+
+def test_a_great_many_empty_cells():
+    write("a.csv", ["text,label" + "," * 100_000, "a b,x" + "," * 100_000, "c d,x"])
+    run_within(32, "add", "s.kr", "a.csv")
+    assert total() == 2
+
+
+def test_an_endless_token_in_a_pipe():
+    with subprocess.Popen([sys.executable, "-c", "while 1: print(end='a' * 9999)"], stdout=-1, stderr=-3) as endless:
+        assert "limit of 1 MiB" in run_within(32, "add", "s.kr", "-", status=1, stdin=endless.stdout)
+        endless.kill()
+
+
+def test_a_great_many_files():
+    count = 50_000 if STRESS else 12_000
+    for number in range(count):
+        write(f"in/{number // 1000}/{number}.txt", f"file {number}\n")
+    run_within(16, "add", "s.kr", "in")
+    assert f"{count - 10:,} more files already counted" in run_within(16, "add", "s.kr", "in")
+    os.rename("in", "moved")
+    run_within(16, "add", "s.kr", "moved", "--again")
+    assert total() == 2 * count
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/a/b", {"a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"}, [2]),
+        (
+            "3:cpu,cpuacct:/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "100000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            [1],
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+    ],
+)
+def test_a_containers_cpu_quota(membership, files, cores):
+    for name, content in files.items():
+        write(f"root/{name}", content)
+    assert list(system._quotas(Path(write("membership", [membership])), Path("root"))) == cores
