@@ -284,7 +284,7 @@ cdef object gather(Block* blocks, Buffer* found, int detail):
 
 
 cdef class Range:
-    """The rows of a run from `low` to `high`, in checked blocks. `fetch(run, key)` returns the block that covers a key."""
+    """The rows of a run from `low` to `high`, in checked blocks. `fetch(run, key)` gives a key's block."""
 
     cdef list held
     cdef Memory blocks, stretches
@@ -313,10 +313,11 @@ cdef class Range:
         """
         cdef Memory found = Memory()
         cdef Block* blocks = <Block*>self.blocks.buffer.data
+        cdef Stretch* wholes = <Stretch*>self.stretches.buffer.data
         cdef Py_ssize_t i, count = len(self.held)
         with nogil:
             for i in range(count):
-                find_labels(blocks + i, (<Stretch*>self.stretches.buffer.data)[i], Wanted(own, other, floor), &found.buffer)
+                find_labels(blocks + i, wholes[i], Wanted(own, other, floor), &found.buffer)
         return gather(blocks, &found.buffer, detail)
 
 

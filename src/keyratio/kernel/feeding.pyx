@@ -134,13 +134,14 @@ cdef class Feeder:
         return 0
 
     cdef int feed(self, Tokens tokens, Py_ssize_t limit) except -1 nogil:
-        cdef Py_ssize_t first, stop, room, i
+        cdef Py_ssize_t first, stop, room, text_size, i
         while self.record < self.refused.shape[0] and not self.refused[self.record] and tokens.weight() <= limit:
             self.before, first, stop = tokens.mark(), tokens.count, self.bounds[self.record + 1]
+            text_size = tokens.text.size
             if not self.is_midway:
                 self.begin_record()
             room = max(limit // self.tagger.label_count if self.tagger.label_count > 1 else limit, 16)
-            while self.string < stop and tokens.count - first + (tokens.text.size - self.before.text_size) // 16 <= room:
+            while self.string < stop and tokens.count - first + (tokens.text.size - text_size) // 16 <= room:
                 self.feed_string(tokens, 4 * room)
             for i in range(self.tagger.label_count):
                 tokens.label_from(first, self.tagger.labels[i], i == 0)

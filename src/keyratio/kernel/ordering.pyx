@@ -14,6 +14,8 @@ import numpy as np
 cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t size)
     void PyObject_GC_UnTrack(PyObject* item)
+    int PyGC_Disable()
+    int PyGC_Enable()
 
 cdef struct Text:
     const u8* data
@@ -124,6 +126,15 @@ cdef class Spellings:
 
 def as_rows(scored, indices, type row_type):
     """Named tuples of (key, score, f_nu, f_de). They hold no cycles, so the collector need not visit them."""
+    cdef bint was_collecting = PyGC_Disable()
+    try:
+        return make_rows(scored, indices, row_type)
+    finally:
+        if was_collecting:
+            PyGC_Enable()
+
+
+cdef list make_rows(scored, indices, type row_type):
     cdef const double* scores = <double*>address(scored.scores)
     cdef const i64* f_nu = <i64*>address(scored.f_nu)
     cdef const i64* f_de = <i64*>address(scored.f_de)

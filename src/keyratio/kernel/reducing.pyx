@@ -14,8 +14,6 @@ from keyratio.kernel.slabs cimport (
 )
 from keyratio.kernel.summing cimport Summer, put
 
-import numpy as np
-
 from keyratio.kernel.rows import Rows, merge
 
 cdef struct Source:

@@ -126,7 +126,8 @@ cdef class Packer:
         cdef Memory data = Memory()
         cdef const Characters* text
         cdef u8* out
-        offsets, bounds, is_broken = np.zeros(count + 1, np.int64), self.bounds.array(np.int64), np.zeros(count, np.uint8)
+        offsets, is_broken = np.zeros(count + 1, np.int64), np.zeros(count, np.uint8)
+        bounds = self.bounds.array(np.int64)
         cdef i64[::1] stops = offsets
         cdef u8[::1] broken = is_broken
         with nogil:

@@ -178,6 +178,7 @@ def sum_labelled(list parts):
     cdef Py_ssize_t* starts = <Py_ssize_t*>(columns + part_count)
     cdef Py_ssize_t* stops = starts + part_count
     cdef Columns* part
+    cdef const u8* text
     cdef u64 low = <u64>-1, last = 0, high
     for i in range(part_count):
         columns[i], stops[i] = columns_of(parts[i]), 0
@@ -196,8 +197,8 @@ def sum_labelled(list parts):
             for i in range(part_count):
                 part = columns + i
                 for row in range(starts[i], stops[i]):
-                    size = part.offsets[row + 1] - part.offsets[row]
-                    put(&summer.table, part.keys[row], part.labels[row], part.counts[row], part.text + part.offsets[row], size)
+                    text, size = part.text + part.offsets[row], part.offsets[row + 1] - part.offsets[row]
+                    put(&summer.table, part.keys[row], part.labels[row], part.counts[row], text, size)
             summer.end(low, high)
             if high == last:
                 break
