@@ -107,3 +107,13 @@ def test_rotated_logs_and_copies(client, store):
     assert list(distributed.add_files(client, store, "logs", "x").copies) == ["logs/a.log.gz"]
     log.assert_counted(store)
     assert distributed.build(client, "out.kr", "logs", "x").ngrams == 420
+
+
+def test_urls_and_patterns(client, store, web):
+    lines = generated_lines(30_000)
+    for stop in (20_000, 20_000, 30_000):
+        write("site/a.log", [f"x {line}" for line in lines[:stop]])
+        distributed.add_files(client, store, f"{web}/a.log", pattern=r"(?P<label>x) (?P<text>.*)", split="128KB")
+        Model().add("\n".join(lines[:stop]), "x").assert_matches(store)
+    with pytest.raises(keyratio.InputError, match="no line matches"):
+        distributed.add_files(client, store, write("b.log", ["a b"]), pattern="nothing")

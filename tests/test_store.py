@@ -254,7 +254,7 @@ def test_misuse(mail):
     with mail.batch() as batch:
         with pytest.raises(keyratio.UsageError, match="already open"), mail.batch():
             pass
-        for bad in (lambda: batch.add("a b", "all"), lambda: batch.add(["a", 1]), lambda: batch.add("a \ud800")):
+        for bad in (lambda: batch.add("a b", "all"), lambda: batch.add(["a", 1.5]), lambda: batch.add("a \ud800")):
             with pytest.raises(keyratio.InputError):
                 bad()
         with pytest.raises(keyratio.InputError, match="one tag for each"):

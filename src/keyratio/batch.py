@@ -6,23 +6,26 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from keyratio import interrupts
 from keyratio.columns import Text, as_text, cells
 from keyratio.errors import BadRecord, InputError, UsageError
 from keyratio.kernel import feeding
-from keyratio.labels import Labels, label_names
+from keyratio.kernel.tokens import Tokens
+from keyratio.labels import Label, Labels, label_names
 from keyratio.reading.feeding import TagCodes
 from keyratio.reading.fields import unequal_tags
 from keyratio.reading.options import Reading, check_contexts
 from keyratio.reading.records import CountTable, python_chunks
 from keyratio.reading.source import NO_STAMP, Source
 from keyratio.reading.tabulating import Tabulator
+from keyratio.reading.understanding import SENTENCES, look_like_sentences
+from keyratio.settings import MAX_COUNT
 from keyratio.storage.draft import Draft
 from keyratio.storage.snapshot import Snapshot
-from keyratio.writing.intake import Counted
+from keyratio.writing.intake import Counted, log
 from keyratio.writing.removal import require_exact
 from keyratio.writing.tally import Entry
 from keyratio.writing.visits import Work
@@ -62,9 +65,11 @@ class Batch:
         self._writer, self._intake = writer, writer.intake
         self._tokens, self._maker = self._intake.workbench()
         self._sign = 1  # of what the token buffer holds
+        self._weighted: dict[int, Tokens] = {}  # by power of two, so that any weights share a few buffers
         self._limit = self._intake.weight_limit
         self._tag_codes: dict[str, TagCodes] = {}
         self._lock = threading.RLock()
+        self._unchecked = 8 if self._intake.settings.ngrams[1] > 1 else 0  # documents that may be lists of sentences
         self._unusable, self._flushes = "", 0
         self._committed_checkpoints: dict[str, Checkpoint] = {}
         self._checkpoints: Checkpoints | None = None
@@ -79,13 +84,17 @@ class Batch:
                 self._checkpoints = Checkpoints(self._committed_checkpoints)
             return self._checkpoints
 
-    def add(self, document: Text, label: Labels = None) -> None:
-        """Count raw text, or a list of tokens as it is. `label` is one label, several or none."""
+    def add(self, document: Text, label: Labels = None, *, weight: int = 1) -> None:
+        """Count raw text, or a list of tokens as it is, `weight` times. `label` is one label, several or none."""
         labels = () if label is None else (label,) if type(label) is str and label.strip() else label_names(label)
         if type(document) is not list and type(document) is not str:
             document = as_text(document)
+        if self._unchecked:
+            self._check_for_sentences(document)
         with self._lock:
-            if len(document) * (len(labels) or 1) > self._limit or self._unusable or self._sign < 0:
+            if weight != 1:
+                self._add_weighted(document, labels, weight)
+            elif len(document) * (len(labels) or 1) > self._limit or self._unusable or self._sign < 0:
                 self._add_with_sign(document, labels, 1)
             elif self._tokens.add(document, labels) > self._limit:
                 self._flush()
@@ -100,12 +109,20 @@ class Batch:
     def add_many(
         self,
         documents: Iterable[Text | None],
-        label: Labels = None,
+        by_position: Label | None = None,
         *,
+        label: Labels = None,
         labels: Iterable[Labels] | None = None,
     ) -> None:
         """Count an iterable or column of documents: all under `label`, and each under its own `labels`."""
-        shared = label_names(label)
+        if by_position is not None and label is not None:
+            raise TypeError("add_many() got label twice")
+        if isinstance(by_position, Iterable) and not isinstance(by_position, str):
+            raise UsageError(
+                "several labels were passed by position; pass labels=... for one label for each document, "
+                "or label=... to put every document under all of them"
+            )
+        shared = label_names(label if by_position is None else by_position)
         if labels is None and type(documents) is list and len(documents) < _FEW:
             for number, document in enumerate(documents):
                 try:
@@ -133,6 +150,8 @@ class Batch:
                 assert isinstance(counted, Counted)
                 with self._lock:
                     self._flush(counted.entries)
+                for note in self._intake.understood.see(counted.sample):
+                    log.warning("%s", note)
                 if counted.error:
                     if counted.is_torn:
                         raise counted.error
@@ -172,6 +191,26 @@ class Batch:
             tabulator.state_total(total)
             self._add_table(tabulator.table())
 
+    def _check_for_sentences(self, document: Text) -> None:
+        self._unchecked = max(self._unchecked - 1, 0)
+        if not isinstance(document, str) and look_like_sentences(document):
+            self._unchecked = 0
+            log.warning("%s; to count each as a text, use add_many", SENTENCES)
+
+    def _add_weighted(self, document: Text, labels: tuple[str, ...], weight: Any) -> None:
+        if not isinstance(weight, Real) or not 0 <= weight <= MAX_COUNT or weight % 1:  # type: ignore[operator]
+            raise UsageError(f"weight must be a whole number from 0 to {MAX_COUNT:,}, not {weight!r:.40}")
+        self._switch_to(1)
+        whole = int(weight)  # type: ignore[call-overload]
+        if whole and len(document) * (len(labels) or 1) > self._limit:
+            self._add_column([document], labels, None, whole)
+            return
+        for power in (1 << bit for bit in range(whole.bit_length()) if whole >> bit & 1):
+            if power not in self._weighted:
+                self._weighted[power] = self._intake.settings.new_tokens(self._intake.label_ids)
+            if self._weighted[power].add(document, labels) * len(self._weighted) > 2 * self._limit:
+                self._flush()
+
     def _add_table(self, table: CountTable) -> None:
         self._flush([Entry.of_table(table, self._intake.label_ids)])
 
@@ -209,7 +248,8 @@ class Batch:
         """Move entries, or else the token buffer, to the tally."""
         self._require_usable()
         self._unusable = "an earlier write failed"
-        self._writer.add(entries or [self._intake.entry(self._tokens, self._maker, self._sign)])
+        buffers = [*self._weighted.items(), (self._sign, self._tokens)]
+        self._writer.add(entries or [self._intake.entry(tokens, self._maker, weight) for weight, tokens in buffers])
         self._flushes += 1
         self._unusable = ""
 

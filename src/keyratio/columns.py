@@ -123,6 +123,23 @@ class Texts(NamedTuple):
         return cls(strings, kinds[:-1], bounds)
 
     @classmethod
+    def side_by_side(cls, columns: Sequence[Texts]) -> Texts:
+        """Each record with its strings from all the columns."""
+        if len(columns) == 1:
+            return columns[0]
+        datas = [np.frombuffer(column.strings.data, np.uint8) for column in columns]
+        shifts = bounds_of(np.array(list(map(len, datas))))
+        order = np.argsort(
+            np.concatenate([np.repeat(np.arange(c.size), np.diff(c.bounds)) for c in columns]), kind="stable"
+        )
+        starts, stops = (
+            np.concatenate([c.strings[end] + at for c, at in zip(columns, shifts, strict=False)])[order]
+            for end in (1, 2)
+        )
+        kinds = np.concatenate([column.kinds for column in columns])[order]
+        return cls(Strings(np.concatenate(datas), starts, stops), kinds, np.sum([c.bounds for c in columns], axis=0))
+
+    @classmethod
     def of_packer(cls, packer: Packer, faults: Faults) -> Texts:
         data, offsets, kinds, bounds = packer.columns(faults)
         return cls(Strings(data, offsets[:-1], offsets[1:]), kinds, bounds)
@@ -162,7 +179,9 @@ class Coded(NamedTuple):
             return cls.of_values(array.to_pylist())
         encoded = items.dictionary_encode()
         codes = _numbers(encoded.indices, len(encoded.dictionary)).astype(np.int32)
-        return cls(codes, bounds, [*encoded.dictionary.to_pylist(), None])
+        is_short = str(encoded.dictionary.type) == "float"  # it has fewer digits than Python would print
+        found = [np.float32(value) if is_short and value else value for value in encoded.dictionary.to_pylist()]
+        return cls(codes, bounds, [*found, None])
 
     @classmethod
     def of_values(cls, column: list[Any]) -> Coded:
@@ -209,17 +228,27 @@ def as_arrow(part: Any) -> Any:
     """One Arrow array, from what `Column.take` gave."""
     part = part.to_arrow() if hasattr(part, "to_arrow") else part
     if hasattr(part, "chunks"):
+        if part.num_chunks > 1 and hasattr(part.type, "index_type"):  # Arrow cannot always unify dictionaries
+            part = part.cast(part.type.value_type)
         return part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
     return part
 
 
+_NOT_ARROW = ("Object", "Int128", "UInt128")  # of the types of Polars
+
+
 def _with_buffers(column: Any) -> Any:
     library = type(column).__module__.partition(".")[0]
-    if library == "pyarrow" or (library == "polars" and str(getattr(column, "dtype", "Object")) != "Object"):
+    if library == "pyarrow" or (library == "polars" and str(getattr(column, "dtype", "Object")) not in _NOT_ARROW):
         return column
     dtype = getattr(column, "dtype", None)
     is_typed = getattr(dtype, "storage", "") == "pyarrow" or str(dtype) == "category"
-    if library in ("pandas", "numpy") and dtype is not None and column.ndim == 1 and (is_typed or dtype.kind in "iub"):
+    if (
+        library in ("pandas", "numpy")
+        and dtype is not None
+        and column.ndim == 1
+        and (is_typed or dtype.kind in "iub" or str(dtype).lower() == "float32")
+    ):
         import pyarrow
 
         try:
@@ -253,4 +282,4 @@ def as_text(document: Any) -> Text:
         return ""
     if isinstance(document, bytes | Mapping) or not isinstance(document, Iterable):
         raise BadRecord(f"a document must be a string or a list of tokens, not {document!r:.40}")
-    return list(cells(document))
+    return document.tolist() if isinstance(document, np.ndarray) and document.ndim else list(cells(document))

@@ -17,21 +17,25 @@ from typing import Any, NamedTuple, Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, MB, Budget
 from keyratio.errors import Changed, Error, InputError, UsageError, import_extra
-from keyratio.jobs.building import Built, nothing_labelled, sources_of
+from keyratio.jobs.building import NOTHING_LABELLED, Built, sources_of
 from keyratio.kernel.rows import Rows, hash_ranges, totalled
 from keyratio.kernel.slabs import BUCKETS
 from keyratio.labels import LabelIds, Labels
+from keyratio.reading.finding import Paths, find_sources
 from keyratio.reading.options import Reading, ReadOptions
-from keyratio.reading.source import Paths, Stamp, find_sources
+from keyratio.reading.source import Stamp
 from keyratio.reading.stream import HEAD_BYTES
+from keyratio.reading.understanding import Understood
+from keyratio.remote import is_url, local_or_uploaded
 from keyratio.settings import Orders, Settings, parse_size
 from keyratio.storage.connection import StrPath, resolve
+from keyratio.storage.copying import LMDB_MAGIC
 from keyratio.storage.creation import new_store
 from keyratio.storage.draft import Draft, Step
 from keyratio.storage.manifest import TABLE
 from keyratio.store import Store, writer_of
 from keyratio.writing.bookmarks import Bookmark
-from keyratio.writing.ingestion import Added, Ingestion, missing_label_field
+from keyratio.writing.ingestion import Added, Ingestion
 from keyratio.writing.intake import Outcome
 from keyratio.writing.planning import distinct_spans
 from keyratio.writing.shards import Part, Relabelling, Shard, count_in_memory
@@ -137,6 +141,14 @@ class _Job:
     def shares(self) -> list[_Share]:
         return [share for file in self.files if not file.error for share in file.shares]
 
+    def refuse_unused_options(self, understood: Understood) -> list[str]:
+        """Return the notes for the user."""
+        notes = [note for share in self.shares for sample in share.shard.samples for note in understood.see(sample)]
+        for file in self.files:
+            if file.shares:
+                file.error = file.error or understood.refusal(file.visit.source)
+        return notes
+
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._client.submit(function, *arguments, pure=False)
 
@@ -158,7 +170,9 @@ def _for_workers(visit: Visit) -> Visit:
     if source.pipe:
         raise InputError(f"{source.path}: workers cannot read a pipe; save it to a shared disk")
     stamp = Stamp.of(size=source.stamp.size, changed=1)
-    return visit._replace(source=source._replace(path=os.path.abspath(source.path), stamp=stamp))
+    return visit._replace(
+        source=source._replace(path=source.path if is_url(source.path) else os.path.abspath(source.path), stamp=stamp)
+    )
 
 
 @contextmanager
@@ -198,16 +212,14 @@ def add_files(
 
     def count(visits: list[Visit]) -> Generator[Outcome]:
         job = _Job(cluster, visits, writer.intake.settings, writer.budget.memory, split)
-        if not any(share.shard.has_label_field for share in job.shares):
-            for file in job.files:
-                if file.shares and file.visit.needs_label_field:
-                    file.error = file.error or missing_label_field(file.visit.source)
+        added.notes += job.refuse_unused_options(writer.intake.understood)
         if job.shares:
             relabelling = Relabelling([share.shard for share in job.shares], writer.intake.label_ids)
             futures = job.reduced(reduce_live, relabelling)
             steps = (Step(*bounds, future.result) for bounds, future in zip(job.ranges, futures, strict=True))
             writer.absorb(relabelling.contribution(steps))
             added.bad_records += relabelling.joint.skipped
+            added.unmatched += relabelling.joint.unmatched
         for file in job.files:
             yield Failed(file.visit.source, file.error) if file.error else Reached(file.visit.source, file.bookmark)
 
@@ -226,29 +238,48 @@ def build(
     ngrams: Orders | None = None,
     tokenizer: str | None = None,
     lowercase: bool | None = None,
+    normalize: bool | None = None,
     memory: int | str = DEFAULT_MEMORY,
     split: int | str = DEFAULT_SPLIT,
     **options: Unpack[ReadOptions],
 ) -> Built:
     """`keyratio.build` on a cluster. Only promoted rows reach the driver, so no machine holds the ledger."""
-    settings = Settings().given(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase)
+    settings = Settings.new(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase, normalize=normalize)
     budget = Budget.of(parse_size(memory), None)
     sources = [source for side in sources_of(files, label, background, options) for source in side]
     visits = [
         Visit(span.source, Bookmark.new(span.source, dialect=span.dialect, position=span.start))
         for span in distinct_spans(sources, settings)
     ]
-    with new_store(resolve(out), settings, frozen=True) as target, _connected(client) as cluster:
+    with (
+        local_or_uploaded(out, replaces=LMDB_MAGIC) as local,
+        new_store(resolve(local), settings, frozen=True) as target,
+        _connected(client) as cluster,
+    ):
         job = _Job(cluster, visits, settings, budget.memory, split)
+        notes = job.refuse_unused_options(Understood())
         for file in job.files:
             if file.error or file.bookmark.waiting:
                 raise file.error or InputError(f"{file.visit.source.path}: {file.bookmark.waiting}; is it complete?")
         relabelling = Relabelling([share.shard for share in job.shares], LabelIds({}))
         joint, draft = relabelling.joint, Draft(target, budget)
         if not joint.labels:
-            raise nothing_labelled(sources)
-        draft.manifest = replace(draft.manifest, frozen=True, labels=dict(joint.labels), totals=dict(joint.totals))
+            raise InputError(NOTHING_LABELLED)
+        draft.manifest = replace(
+            draft.manifest,
+            frozen=True,
+            labels=dict(joint.labels),
+            totals=dict(joint.totals),
+            provenance=joint.provenance,
+        )
         futures = job.reduced(reduce_frozen, relabelling, settings.floor)
         draft.write_run(TABLE, ((*bounds, future.result()) for bounds, future in zip(job.ranges, futures, strict=True)))
         draft.publish()
-    return Built(draft.manifest.occurrences, draft.manifest.promoted, 1, bad_records=joint.skipped)
+    return Built(
+        draft.manifest.occurrences,
+        draft.manifest.promoted,
+        1,
+        bad_records=joint.skipped,
+        unmatched=joint.unmatched,
+        notes=notes,
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -34,7 +35,7 @@ def label_name(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, Real):
-        return str(value).removesuffix(".0")
+        return str(value or 0).removesuffix(".0")
     raise BadRecord(f"a label must be a string, number, boolean or a list of them, not {value!r:.60}")
 
 
@@ -43,6 +44,14 @@ def label_names(value: Any) -> tuple[str, ...]:
     several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     names = [label_name(item) for item in (value if several else [value]) if not is_missing(item)]
     return tuple(dict.fromkeys(filter(None, names)))
+
+
+def typed_cell(cell: str) -> str | None:
+    """A label as it was before a spreadsheet or pandas wrote it down: TRUE is true, and 1.0 is 1."""
+    word = cell.strip().lower()
+    if re.fullmatch(r"-?\d{1,15}\.0+|-?\d(\.\d+)?e\+0\d", word):
+        return label_name(float(word))
+    return word if word in ("true", "false") else None if cell.strip() == "NaN" else cell
 
 
 def check_label(name: str) -> None:

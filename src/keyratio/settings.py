@@ -12,6 +12,7 @@ from typing import Any
 from keyratio.errors import UsageError
 from keyratio.kernel.splitting import TOKENIZERS
 from keyratio.kernel.tokens import Tokens
+from keyratio.wording import counted
 
 MAX_ORDER = 8
 MAX_COUNT = 2**63 - 1
@@ -27,6 +28,13 @@ class Settings:
     tokenizer: str = "words"
     lowercase: bool = False
     max_ledger: int | None = None
+    normalize: bool = False
+
+    @classmethod
+    def new(cls, **choices: Any) -> Settings:
+        """Of a store that is yet to be made."""
+        chosen = cls().given(**choices)
+        return replace(chosen, normalize=chosen.tokenizer == "words").given(normalize=choices.get("normalize"))
 
     @property
     def floor(self) -> int:
@@ -38,7 +46,7 @@ class Settings:
         return range(self.ngrams[0], self.ngrams[1] + 1)
 
     def new_tokens(self, label_ids: Mapping[str, int] | None = None, *, keep_text: bool = False) -> Tokens:
-        return Tokens(self.tokenizer, self.lowercase, label_ids, keep_text)
+        return Tokens(self.tokenizer, self.lowercase, label_ids, keep_text, self.normalize)
 
     def given(self, **choices: Any) -> Settings:
         """These settings, with every choice that is not None checked and applied."""
@@ -59,10 +67,11 @@ class Settings:
             value = "-".join(map(str, sorted(set(value))))
         return f"{name}={value:.15g}" if name == "theta" else f"{name}={value}"
 
-    def wrong_order(self, key: object, order: int) -> str:
+    def wrong_order(self, key: object, tokens: tuple[str, ...]) -> str:
         return (
-            f"the key {key!r:.80} has {order} token{'s' * (order != 1)}, but the store counts "
-            f"{self.spell('ngrams')}; separate tokens with spaces, or give them as a tuple"
+            f"the key {key!r:.80} has {counted(len(tokens), 'token')}, but the store counts "
+            f"{self.spell('ngrams')}; it was read as "
+            f"{list(tokens)!r:.160}. Ask for a part of it, or give the tokens as a tuple"
         )
 
 
@@ -114,4 +123,5 @@ _PARSERS: dict[str, Any] = {
     "tokenizer": _parse_tokenizer,
     "lowercase": bool,
     "max_ledger": parse_size,
+    "normalize": bool,
 }

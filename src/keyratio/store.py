@@ -21,6 +21,7 @@ from keyratio.querying import ranking
 from keyratio.querying.info import Info, describe
 from keyratio.querying.ranking import RankOptions, Row
 from keyratio.querying.view import Ask, AskOptions, Counts, Scores, View, ask_of
+from keyratio.remote import local_or_uploaded
 from keyratio.replacing import sweep
 from keyratio.settings import Orders, Settings, non_negative, parse_size, take
 from keyratio.storage.connection import Connection, StrPath, resolve
@@ -31,8 +32,8 @@ from keyratio.storage.snapshot import Snapshot
 if TYPE_CHECKING:
     from keyratio.batch import Batch, Checkpoint
     from keyratio.querying.scoring import Evidence
+    from keyratio.reading.finding import Paths
     from keyratio.reading.options import ReadOptions
-    from keyratio.reading.source import Paths
     from keyratio.writing.bookmarks import CountedFile
     from keyratio.writing.ingestion import Added, Progress
     from keyratio.writing.removal import Removed
@@ -49,6 +50,7 @@ def open(
     ngrams: Orders | None = None,
     tokenizer: str | None = None,
     lowercase: bool | None = None,
+    normalize: bool | None = None,
     max_ledger: int | str | None = None,
     memory: int | str = DEFAULT_MEMORY,
     threads: int | None = None,
@@ -56,8 +58,8 @@ def open(
 ) -> Store:
     """Open a store to read ("r"), or to write ("c"), creating it if need be.
 
-    `theta`, `ngrams`, `tokenizer`, `lowercase` and `max_ledger` are saved with a new store, and must match
-    if given again. `wait` is how many seconds to wait for another writer, or True for as long as it takes.
+    The settings from `theta` to `max_ledger` are saved with a new store, and must match if given
+    again. `wait` is how many seconds to wait for another writer, or True for as long as it takes.
     """
     if flag not in ("r", "c"):
         raise UsageError(f"the flag must be 'r' to read or 'c' to write, not {flag!r}")
@@ -67,11 +69,12 @@ def open(
         "ngrams": ngrams,
         "tokenizer": tokenizer,
         "lowercase": lowercase,
+        "normalize": normalize,
         "max_ledger": max_ledger,
     }
     location = resolve(path)
     if flag == "c":
-        create(location, Settings().given(**choices))
+        create(location, Settings.new(**choices))
     connection = Connection(location)
     try:
         if flag == "c":
@@ -182,8 +185,8 @@ class Store:
         `dry_run` reads them and changes nothing. `progress` gets the bytes done and the bytes in all. Setting
         `stop` ends the run at a commit. If a file fails, the others are counted before InputError is raised.
         """
+        from keyratio.reading.finding import find_sources
         from keyratio.reading.options import Reading
-        from keyratio.reading.source import find_sources
         from keyratio.writing.ingestion import Added, Ingestion
         from keyratio.writing.writer import Writer
 
@@ -197,8 +200,8 @@ class Store:
 
         `encoding` is needed only for a file that 0.1.0 counted, which did not save it.
         """
+        from keyratio.reading.finding import find_sources
         from keyratio.reading.options import Reading
-        from keyratio.reading.source import find_sources
         from keyratio.writing.removal import remove_files
 
         return remove_files(writer_of(self), find_sources(paths, Reading.of(None, {"encoding": encoding})))
@@ -211,7 +214,8 @@ class Store:
         """Write the table alone as one read-only file. It atomically replaces a frozen store at `out`."""
         from keyratio.storage import copying
 
-        copying.freeze(self._connection, resolve(out), self._budget)
+        with local_or_uploaded(out, replaces=copying.LMDB_MAGIC) as local:
+            copying.freeze(self._connection, resolve(local), self._budget)
 
     def backup(self, out: StrPath) -> None:
         """Write a compact, consistent copy of the last commit. A writer may carry on meanwhile."""
@@ -277,11 +281,11 @@ class Store:
         """`ratio` for many keys, from one snapshot."""
         listed = keys if type(keys) is list else keys.tolist() if isinstance(keys, np.ndarray) else whole_column(keys)
         ask = Ask(label, against, estimator, theta, lam)
-        return self._ask(lambda view, snapshot: view.ratios(snapshot, view.probes(listed), ask))
+        return self._ask(lambda view, snapshot: view.ratios(snapshot, view.probes(snapshot, listed), ask))
 
     def counts(self, key: Text, label: Label, *, against: Label = "all") -> Counts | None:
         """The four counts behind a ratio; None if a frozen store did not keep the key."""
-        return self._ask(lambda view, snapshot: view.counts(snapshot, view.probes([key]), label, against)[0])
+        return self._ask(lambda view, snapshot: view.counts(snapshot, view.probes(snapshot, [key]), label, against)[0])
 
     def lookup(
         self, keys: Iterable[Text], label: Label, **query: Unpack[AskOptions]
@@ -290,7 +294,7 @@ class Store:
         listed, ask = list(cells(keys)), ask_of(label, query)
 
         def look_up(view: View, snapshot: Snapshot) -> list[tuple[tuple[str, ...], float, Counts | None]]:
-            probes = view.probes(listed)
+            probes = view.probes(snapshot, listed)
             scores, counts = view.ratios(snapshot, probes, ask), view.counts(snapshot, probes, label, ask.against)
             return list(zip(map(probes.words, range(probes.count)), scores.tolist(), counts, strict=True))
 
@@ -312,7 +316,8 @@ class Store:
         """Write `ranked` as TSV, CSV, JSON Lines or Parquet, by `out`'s suffix. Return the number of rows."""
         from keyratio.querying.exporting import export
 
-        return export(lambda: self.ranked(label, **query), Path(out), format)
+        with local_or_uploaded(out) as local:
+            return export(lambda: self.ranked(label, **query), local, format)
 
     def score(self, documents: Iterable[Text | None], label: Label, **query: Unpack[AskOptions]) -> Scores:
         """Each document's mean ratio over its n-grams. Always finite; 0 for one with none."""
@@ -325,8 +330,8 @@ class Store:
     ) -> Iterator[dict[str, Any]]:
         """Each record's fields with its `score`, `matches` and `ngrams`. Takes query and reading options."""
         from keyratio.querying import scoring
+        from keyratio.reading.finding import find_sources
         from keyratio.reading.options import Reading
-        from keyratio.reading.source import find_sources
 
         ask = ask_of(label, take(options, AskOptions))
         unlabelled: Any = {"label_field": "", "contexts": "none"} | options

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,9 +21,11 @@ from keyratio.settings import take
 from keyratio.wording import counted
 
 if TYPE_CHECKING:
+    from keyratio.reading.understanding import Kind
     from keyratio.writing.ingestion import Added
 
 _LISTED_FILES = 10
+_LISTED_LABELS = 8
 
 
 @contextmanager
@@ -64,6 +67,17 @@ def _state_of(store: keyratio.Store) -> str:
     return f"the store has {labels} and {counted(info.promoted, 'promoted key')}, in {size(info.file_bytes)}."
 
 
+def _describe(kind: Kind) -> str:
+    fields = "".join(
+        f", {role} {field!r}" if role == "separator" else f", {role}: {field}" for role, field in kind.fields.items()
+    )
+    labels = ", ".join(kind.labels[:_LISTED_LABELS]) + ", ..." * (len(kind.labels) > _LISTED_LABELS)
+    return (
+        f"{kind.example}, and any like it: read as {kind.format}{fields}; {counted(len(kind.labels), 'label')}"
+        + f" ({labels})" * bool(labels)
+    )
+
+
 def _report(store: keyratio.Store, added: Added, started: float, dry_run: bool) -> None:
     copy = "{}: a copy of {}, so only what is new in it counts; --again counts it whole"
     _say_some((copy.format(*pair) for pair in added.copies.items()), "that are copies")
@@ -71,15 +85,19 @@ def _report(store: keyratio.Store, added: Added, started: float, dry_run: bool) 
     _say_some((f"{path}: already counted, so skipped; --again counts it anew" for path in unchanged), "already counted")
     _say_some((f"{path}: {why}; the rest waits for a later run" for path, why in added.waiting.items()), "that wait")
     _say_some(added.notes, "with a note")
+    for kind in added.kinds[:_LISTED_FILES]:
+        say(_describe(kind))
+        for record in kind.first if dry_run else []:
+            say(f"  tokens {record['tokens']}, labels {record['labels']}")
     formats = ", ".join(sorted(set(filter(None, added.files.values()))))
     work = f"{counted(added.ngrams, 'n-gram')} from {counted(len(added.files), 'file')}" + f" ({formats})" * bool(
         formats
     )
     if dry_run:
         _say_some((f"{path}: would be read as {format}" for path, format in added.files.items()), "to read")
-        say(f"Would add {work}{skipping(added.bad_records)}; nothing was changed.")
+        say(f"Would add {work}{skipping(added.bad_records, added.unmatched)}; nothing was changed.")
     elif added.ngrams or added.files or added.already_counted or not added.failed:
-        seconds = f"{time.monotonic() - started:.1f} s{skipping(added.bad_records)}"
+        seconds = f"{time.monotonic() - started:.1f} s{skipping(added.bad_records, added.unmatched)}"
         say(f"{'Stopped at a commit. ' * added.stopped}Added {work} in {seconds}; {_state_of(store)}")
 
 
@@ -123,13 +141,13 @@ def add(
 ) -> None:
     """Count files into STORE, creating it if need be.
 
-    A FILE may be a folder, compressed, or - for standard input. Run the same command again to resume, or to add
-    what is new, though files have been moved, rotated or compressed. --theta, --ngrams, --tokenizer, --lowercase
-    and --max-ledger are saved with the store.
+    A FILE may be a folder, a URL, compressed, or - for standard input. Run the same command again to resume, or to add
+    what is new, though files have been moved, rotated or compressed. --theta, --ngrams, --tokenizer, --lowercase,
+    --normalize and --max-ledger are saved with the store.
     """
     import logging
 
-    from keyratio.reading.source import require_any
+    from keyratio.reading.finding import require_any
 
     logging.getLogger("keyratio").addHandler(logging.NullHandler())  # the report says it all
     started, chosen = time.monotonic(), options.given(rest)
@@ -154,7 +172,7 @@ def add(
                 raise
         _report(opened, added, started, dry_run)
         if as_json:
-            show_records([vars(added)])
+            show_records([asdict(added)])
         added.raise_failures()
 
 

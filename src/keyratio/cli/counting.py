@@ -10,6 +10,7 @@ import click
 import keyratio
 from keyratio.cli import options
 from keyratio.cli.output import on_terminal, progress_bar, say, show, skipping
+from keyratio.remote import is_url, without_secrets
 from keyratio.wording import counted
 
 
@@ -27,6 +28,9 @@ def build(out: str, files: tuple[str, ...], label: tuple[str, ...], scheduler: s
 
     The result equals `add` followed by `freeze`. The files are read more than once, so they cannot be pipes.
     """
+    import logging
+
+    logging.getLogger("keyratio").addHandler(logging.NullHandler())  # the report says it all
     started, chosen = time.monotonic(), options.given(rest)
     if scheduler:
         from keyratio import distributed
@@ -35,9 +39,12 @@ def build(out: str, files: tuple[str, ...], label: tuple[str, ...], scheduler: s
     else:
         with progress_bar() as progress:
             built = keyratio.build(out, files, label, progress=progress, **chosen)
+    for note in built.notes:
+        say(note)
+    shown = without_secrets(out) if is_url(out) else out
     say(
-        f"Built {out} from {counted(built.ngrams, 'n-gram')} in {time.monotonic() - started:.1f} s"
-        f"{skipping(built.bad_records)}; it keeps {counted(built.promoted, 'key')}."
+        f"Built {shown} from {counted(built.ngrams, 'n-gram')} in {time.monotonic() - started:.1f} s"
+        f"{skipping(built.bad_records, built.unmatched)}; it keeps {counted(built.promoted, 'key')}."
     )
 
 

@@ -10,6 +10,7 @@ import click
 import keyratio
 from keyratio.cli import options
 from keyratio.cli.output import say, size
+from keyratio.remote import is_url, without_secrets
 from keyratio.wording import counted
 
 store_and_out = options.group(click.argument("store"), click.argument("out"))
@@ -30,7 +31,7 @@ def freeze(store: str, out: str) -> None:
     """
     with keyratio.open(store) as opened:
         opened.freeze(out)
-    _describe("Wrote", out)
+    say(f"Wrote {without_secrets(out)}.") if is_url(out) else _describe("Wrote", out)
 
 
 @click.command()

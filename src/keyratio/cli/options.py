@@ -9,7 +9,7 @@ import click
 
 from keyratio import estimators
 from keyratio.kernel.splitting import TOKENIZERS
-from keyratio.reading.options import CONTEXTS, FORMATS
+from keyratio.reading.options import CONTEXTS, FORMATS, UNITS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]
@@ -25,15 +25,19 @@ def group(*decorators: Decorator[Any]) -> Decorator[Any]:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+    return {name: value for name, value in options.items() if value is not None and value != ()}
 
 
 def flag(*names: str, help: str) -> Decorator[Any]:
     return click.option(*names, is_flag=True, default=None, help=help)
 
 
+def several(name: str, metavar: str, help: str) -> Decorator[Any]:
+    return click.option(name, multiple=True, metavar=metavar, help=f"{help} Repeatable.")
+
+
 def files(name: str, help: str) -> Decorator[Any]:
-    return click.option(name, multiple=True, metavar="FILE", help=f"{help} Repeatable.")
+    return several(name, "FILE", help)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
@@ -56,13 +60,26 @@ tokens = group(
     click.option("--ngrams", metavar="N|N-M", help="An order or a range of them, from 1 to 8.  [default: 2]"),
     click.option("--tokenizer", type=click.Choice(TOKENIZERS), help="How raw text is split.  [default: words]"),
     flag("--lowercase", help="Lowercase every token."),
+    click.option(
+        "--normalize/--no-normalize",
+        default=None,
+        help="Straighten apostrophes, and drop soft hyphens and colour codes.  [default: on for words]",
+    ),
 )
 settings = group(theta, tokens)
 
 text_reading = group(
     click.option("--format", type=click.Choice(FORMATS), help="[default: by suffix and content]"),
     click.option("--encoding", metavar="NAME", help="[default: utf-8]"),
-    click.option("--text-field", metavar="NAME", help="The field with text or tokens.  [default: text]"),
+    several("--text-field", "NAME", "A field with text or tokens, if not `text`."),
+    several("--where", "FIELD=VALUE", "Keep only these records."),
+    click.option("--pattern", metavar="REGEX", help="Read lines by the named groups text, label and time."),
+    several("--mask", "REGEX", "Turn each match into one placeholder token."),
+    click.option("--unit", type=click.Choice(UNITS), help="What a document of plain text is.  [default: line]"),
+    several("--include", "GLOB", "Read only the files that match."),
+    several("--exclude", "GLOB", "Leave out the files that match."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option("--tag-names", metavar="O,B-PER,...", help="What integer tags stand for."),
     click.option(
         "--no-header",
         "header",
@@ -83,6 +100,8 @@ count_reading = group(
 reading = group(
     text_reading,
     click.option("--label-field", metavar="NAME", help="The field with each record's label.  [default: label]"),
+    click.option("--label-from", type=click.Choice(["folder"]), help="Label each file by its folder's name."),
+    flag("--class-names", help="Name integer labels as a Hugging Face file does."),
     click.option(
         "--contexts",
         type=click.Choice(CONTEXTS),

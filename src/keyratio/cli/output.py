@@ -19,8 +19,11 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def skipping(bad_records: int) -> str:
-    return f", skipping {counted(bad_records, 'bad record')}" if bad_records else ""
+def skipping(bad_records: int, unmatched: int = 0) -> str:
+    skipped = [
+        counted(count, what) for count, what in [(bad_records, "bad record"), (unmatched, "unmatched line")] if count
+    ]
+    return f", skipping {' and '.join(skipped)}" if skipped else ""
 
 
 def size(nbytes: float) -> str:

@@ -19,8 +19,10 @@ from keyratio.labels import Label, label_name
 from keyratio.querying import ranking
 from keyratio.querying.ranking import Filter, Scored
 from keyratio.querying.view import Ask, Scores, View
+from keyratio.reading.finding import Paths
 from keyratio.reading.options import ReadOptions
-from keyratio.reading.source import Paths, Source
+from keyratio.reading.source import Source
+from keyratio.reading.understanding import Understood
 from keyratio.storage.snapshot import Snapshot
 from keyratio.store import Store, read
 from keyratio.writing.planning import distinct_spans
@@ -85,6 +87,10 @@ class HeldOut:
     def read(cls, store: Store, label: Label, sources: Sequence[Source]) -> HeldOut:
         settings, budget = read(store, lambda view, _: (view.manifest.settings, view.budget))
         shard, [(remainders, labelled)] = count_in_memory(settings, budget, distinct_spans(sources, settings), 1)
+        understood = Understood()
+        for sample in shard.samples:
+            understood.see(sample)
+        understood.require_used(sources)
         keys = totalled(remainders, labelled.without_text()).distinct
         correct = labelled.keys[labelled.labels == shard.labels.get(label_name(label), -1)]
         names = ", ".join(source.path for source in sources[:3])

@@ -15,8 +15,9 @@ from keyratio.evaluation.measuring import in_child, median_seconds, retained_byt
 from keyratio.evaluation.recall import DEFAULT_CUTOFF, HeldOut, Trial, labelled_sources
 from keyratio.jobs.building import Builder
 from keyratio.labels import Label
+from keyratio.reading.finding import Paths
 from keyratio.reading.options import ReadOptions
-from keyratio.reading.source import Paths, Source
+from keyratio.reading.source import Source
 from keyratio.replacing import scratch_folder
 from keyratio.settings import SMALLEST_SIZE, Orders, Settings, non_negative, parse_size
 from keyratio.storage import copying
@@ -82,6 +83,7 @@ def trade_offs(
     ngrams: Orders | None = None,
     tokenizer: str | None = None,
     lowercase: bool | None = None,
+    normalize: bool | None = None,
     max_ledger: int | str | None = None,
     memory: int | str = DEFAULT_MEMORY,
     threads: int | None = None,
@@ -94,7 +96,7 @@ def trade_offs(
     if not 0 < keep <= 1:
         raise UsageError(f"the share of AUC to keep must be above 0 and at most 1, not {keep}")
     sweep = sorted({0.0, *map(non_negative, thetas)})
-    settings = Settings().given(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase)
+    settings = Settings.new(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase, normalize=normalize)
     cap = settings.given(max_ledger=max_ledger).max_ledger
     budget = Budget.of(parse_size(memory), threads)
     sources = labelled_sources(files, label, background, options)

@@ -8,7 +8,7 @@ counted in full and then pruned like any other key, so the result is exact.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Unpack
@@ -18,17 +18,22 @@ from keyratio.errors import InputError
 from keyratio.kernel.rows import TOTAL
 from keyratio.kernel.slabs import NEEDS_PREFIX, NEEDS_SUFFIX, KeyFilter, SlabMaker
 from keyratio.labels import Labels
+from keyratio.reading.finding import Paths, find_sources
 from keyratio.reading.options import Reading, ReadOptions
-from keyratio.reading.source import Paths, Source, find_sources
+from keyratio.reading.source import Source
+from keyratio.reading.understanding import Understood
+from keyratio.remote import local_or_uploaded
 from keyratio.settings import Orders, Settings, parse_size
 from keyratio.storage import copying
 from keyratio.storage.connection import Connection, StrPath, resolve
 from keyratio.storage.creation import require_room, scratch_store
-from keyratio.writing.ingestion import Gauge, Progress, missing_label_field
+from keyratio.writing.ingestion import Gauge, Progress
 from keyratio.writing.intake import Counted
 from keyratio.writing.planning import distinct_spans
 from keyratio.writing.visits import Span
 from keyratio.writing.writer import Writer
+
+NOTHING_LABELLED = "nothing in the input has a label, so no key can be kept; pass --label or --label-field"
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Built:
     passes: int = 0
     peak_candidates: int = 0
     bad_records: int = 0
+    unmatched: int = 0
+    notes: list[str] = field(default_factory=list)
 
 
 def sources_of(
@@ -47,17 +54,11 @@ def sources_of(
 ) -> tuple[list[Source], list[Source]]:
     """Files that may carry labels, and background files that count towards the total alone."""
     reading = Reading.of(label, options)
-    unlabelled = replace(reading, labels=(), label_field="", contexts="none")
+    unlabelled = replace(reading, labels=(), label_field="", label_from=None, contexts="none")
     main, others = find_sources(files, reading), find_sources(background, unlabelled)
     for path in {source.real for source in main} & {source.real for source in others}:
         raise InputError(f"{path} is also in the background, and would count twice; list it once")
     return main, others
-
-
-def nothing_labelled(sources: Sequence[Source]) -> InputError:
-    if sources and sources[0].reading.label_field:
-        return missing_label_field(sources[0])
-    return InputError("nothing in the input has a label, so no key can be kept; pass --label or --label-field")
 
 
 def build(
@@ -70,20 +71,21 @@ def build(
     ngrams: Orders | None = None,
     tokenizer: str | None = None,
     lowercase: bool | None = None,
+    normalize: bool | None = None,
     memory: int | str = DEFAULT_MEMORY,
     threads: int | None = None,
     progress: Progress | None = None,
     **options: Unpack[ReadOptions],
 ) -> Built:
     """Write the frozen store that adding `files` under `label`, adding `background` and freezing would."""
-    settings = Settings().given(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase)
+    settings = Settings.new(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase, normalize=normalize)
     sources = [source for side in sources_of(files, label, background, options) for source in side]
     for source in sources:
         if source.pipe:
             raise InputError(f"{source.path}: a pipe cannot be read twice; save it to a file, or use `keyratio add`")
-    require_room(resolve(out), frozen=True)
-    builder = Builder(resolve(out), settings, Budget.of(parse_size(memory), threads), progress)
-    return builder.run(sources)
+    with local_or_uploaded(out, replaces=copying.LMDB_MAGIC) as local:
+        require_room(resolve(local), frozen=True)
+        return Builder(resolve(local), settings, Budget.of(parse_size(memory), threads), progress).run(sources)
 
 
 def _needed_parts(label: str) -> int:
@@ -102,7 +104,7 @@ class Builder:
         self._filter: KeyFilter | None = None
         self._survivors = 0
         self._has_tables = False
-        self._gauge = Gauge(progress)
+        self._gauge, self._understood = Gauge(progress), Understood()
 
     def run(self, sources: Sequence[Source]) -> Built:
         spans = distinct_spans(sources, self._settings)
@@ -117,9 +119,11 @@ class Builder:
             if self._survivors == before and not self._has_tables:
                 break
         if not self._labels:
-            raise nothing_labelled([span.source for span in labelled])
+            self._understood.require_used(sources)
+            raise InputError(NOTHING_LABELLED)
         with scratch_store(self._out, self._settings) as store:
             self._count(store, labelled + unlabelled, partial(SlabMaker, low, high, self._filter))
+            self._understood.require_used(sources)
             manifest = store.manifest()
             self._built.ngrams, self._built.promoted = manifest.occurrences, manifest.promoted
             copying.freeze(store, self._out, self._budget)
@@ -152,6 +156,7 @@ class Builder:
         writer = Writer(store, self._budget)
         with writer.turn(new_maker, self._labels):
             self._built.bad_records = writer.intake.read(spans, self._see)
+            self._built.unmatched = writer.intake.unmatched
             writer.spill(keep_ledger=False)
             writer.commit()
         self._gauge.end_file()
@@ -164,4 +169,5 @@ class Builder:
 
     def _see(self, counted: Counted) -> None:
         self._has_tables |= any(entry.rows for entry in counted.entries)
+        self._built.notes += self._understood.see(counted.sample)
         self._gauge.see(counted)

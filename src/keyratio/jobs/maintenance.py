@@ -48,7 +48,10 @@ def merge(
         manifests = [snapshot.manifest for snapshot in snapshots]
         _require_mergeable(paths, manifests)  # again, now that they cannot change
         notes = _joint_notes(paths, snapshots)
-        relabelling = Relabelling([Shard(manifest.labels, manifest.totals) for manifest in manifests], LabelIds({}))
+        relabelling = Relabelling(
+            [Shard(manifest.labels, manifest.totals, provenance=manifest.provenance) for manifest in manifests],
+            LabelIds({}),
+        )
 
         def steps() -> Iterator[Step]:
             for bounds in ranges_for(sum(manifest.nbytes(TOTALS, LABELLED) for manifest in manifests), budget.step):

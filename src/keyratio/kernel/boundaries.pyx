@@ -67,6 +67,24 @@ cdef const u8* closing_quote(const u8* p, const u8* end) noexcept nogil:
     return end
 
 
+cdef int are_whole_rows(const u8* p, const u8* last, const u8* end, Py_ssize_t width, bint final) noexcept nogil:
+    """Whether the first few lines, up to the one that holds `last`, are rows of unquoted TSV; -1 if too few are here."""
+    cdef const u8* stop
+    cdef Py_ssize_t cells, filled, line
+    for line in range(16 if width else 0):
+        stop, cells, filled = find_any(p, end, 10, 13, 10), 1, 0
+        if stop == end and not final:
+            return -1
+        while p < stop:
+            cells, filled, p = cells + (p[0] == 9), cells if p[0] > 32 else filled, p + 1
+        if filled and not filled <= width <= cells:
+            return False
+        if stop >= last:
+            break
+        p = after_line_end(stop, end)
+    return True
+
+
 cdef const u8* row_end(
     const u8* start, const u8* end, u8 separator, Py_ssize_t width, bint final, i64* kind
 ) noexcept nogil:
@@ -75,6 +93,7 @@ cdef const u8* row_end(
     cdef const u8* cell
     cdef Py_ssize_t cells = 0
     cdef bint is_blank = True, has_tab = False, has_break = False
+    cdef int is_stray = 0
     kind[0] = PLAIN
     while True:
         cell, cells = p, cells + 1
@@ -86,9 +105,10 @@ cdef const u8* row_end(
             if separator == 9:  # TSV often has no quoting at all, and two stray quotes must not enclose rows
                 has_tab |= memchr(cell, 9, p - cell) != NULL
                 has_break |= find_any(cell, p, 10, 13, 10) < p
-            if p == end and not (final or (has_tab and has_break)):
+                is_stray = are_whole_rows(start, p, end, width, final) if has_tab and has_break else 0
+            if is_stray < 0 or (p == end and not (final or is_stray)):
                 return NULL
-            if p == end or (has_tab and has_break) or not (p + 1 == end or p[1] == separator or is_newline(p[1])):
+            if p == end or is_stray or not (p + 1 == end or p[1] == separator or is_newline(p[1])):
                 kind[0] = MISQUOTED
                 return find_any(start, end, 10, 13, 10)
             is_blank, p = is_blank and p == cell + 1, p + 1

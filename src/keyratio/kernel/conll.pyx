@@ -22,6 +22,7 @@ cdef struct Layout:
     int width
     bint indexed
     bint in_misc
+    Field misc_key  # with its equals sign
 
 
 cdef inline bint equals(Field field, const char* text, Py_ssize_t size) noexcept nogil:
@@ -56,8 +57,8 @@ cdef int split_columns(const u8* p, const u8* end, u8 separator, Field* fields) 
     return count
 
 
-cdef Field misc_tag(Field misc) noexcept nogil:
-    """The value of NE= or NER= in a CoNLL-U MISC column; empty if it has none."""
+cdef Field misc_tag(Field misc, Field key) noexcept nogil:
+    """The value of NE=, NER= or `key` in a CoNLL-U MISC column; empty if it has none."""
     cdef const u8* end = misc.data + misc.size
     cdef Field item = misc
     cdef const u8* bar
@@ -65,6 +66,8 @@ cdef Field misc_tag(Field misc) noexcept nogil:
     while item.data < end:
         bar = <const u8*>memchr(item.data, b"|", end - item.data)
         item.size = (bar if bar else end) - item.data
+        if 1 < key.size < item.size and not memcmp(item.data, key.data, key.size):
+            return Field(item.data + key.size, item.size - key.size)
         if item.size > 3 and item.data[0] | 32 == b"n" and item.data[1] | 32 == b"e":
             name = 3 if item.data[2] | 32 == b"r" else 2
             if item.data[name] == b"=":
@@ -117,7 +120,7 @@ cdef int scan_columns(Memory found, Layout* layout, const u8* base, const u8* en
             memchr(fields[0].data, b"-", fields[0].size) or memchr(fields[0].data, b".", fields[0].size)
         ):
             continue  # CoNLL-U's multiword ranges and empty nodes
-        token, tag = fields[layout.token] if complete else whole, misc_tag(tag) if layout.in_misc else tag
+        token, tag = fields[layout.token] if complete else whole, misc_tag(tag, layout.misc_key) if layout.in_misc else tag
         row[0], row[1], row[2] = token.data - base, token.data + token.size - base, tag.data - base
         row[3], row[4], is_first = row[2] + tag.size if complete else -1, is_first, False
         append(&found.buffer, row, sizeof(row))
@@ -130,7 +133,10 @@ def token_lines(const u8[::1] data, layout):
     A line that lacks one of the two is given whole, with a tag that stops at -1.
     """
     cdef Memory found = Memory()
-    cdef Layout columns = Layout(layout.token, layout.tag, layout.width, layout.indexed, layout.in_misc)
+    cdef bytes key = f"{layout.misc_key}=".encode("utf-8", "surrogateescape")
+    cdef Layout columns = Layout(
+        layout.token, layout.tag, layout.width, layout.indexed, layout.in_misc, Field(key, len(key))
+    )
     with nogil:
         scan_columns(found, &columns, &data[0], &data[0] + data.shape[0])
     return np.ascontiguousarray(found.array(np.int64).reshape(-1, 5).T)

@@ -6,7 +6,7 @@ from libc.string cimport memset
 from keyratio.kernel.bits cimport i32, i64, reserve, u8, u16
 from keyratio.kernel.memory cimport Memory
 from keyratio.kernel.splitting cimport boundary
-from keyratio.kernel.tokens cimport LEFT, RIGHT, Mark, Reach, Tokens
+from keyratio.kernel.tokens cimport LEFT, RIGHT, WAS_GIVEN, Mark, Reach, Tokens
 
 from keyratio.errors import BadRecord
 
@@ -52,6 +52,7 @@ def add_tagged(Tokens tokens, list words, list tags, tuple labels):
     cdef Py_ssize_t i
     cdef tuple tag
     tokens.depth = 0
+    tokens.provenance |= WAS_GIVEN
     try:
         for i in range(len(labels)):
             label[i] = tokens.label_ids[labels[i]]
@@ -70,7 +71,8 @@ def add_tagged(Tokens tokens, list words, list tags, tuple labels):
 cdef class Feeder:
     """Record i has the strings from `bounds[i]` to the next bound, and likewise its labels, of which 0 is none.
 
-    `marks` give each string's row in `tags`. Records that are `refused` are left to the caller.
+    `marks` give each string's row in `tags`. Records whose `refused` is 1 are left to the caller, and
+    those with more are passed over.
     """
 
     cdef const u8[::1] data, kinds, refused
@@ -135,7 +137,10 @@ cdef class Feeder:
 
     cdef int feed(self, Tokens tokens, Py_ssize_t limit) except -1 nogil:
         cdef Py_ssize_t first, stop, room, text_size, i
-        while self.record < self.refused.shape[0] and not self.refused[self.record] and tokens.weight() <= limit:
+        while self.record < self.refused.shape[0] and self.refused[self.record] != 1 and tokens.weight() <= limit:
+            if self.refused[self.record]:
+                self.record += 1
+                continue
             self.before, first, stop = tokens.mark(), tokens.count, self.bounds[self.record + 1]
             text_size = tokens.text.size
             if not self.is_midway:
@@ -165,11 +170,12 @@ cdef class Feeder:
                 follow(tokens, &self.tagger, (<Tag*>&self.tags[self.marks[self.string], 0])[0])
         if kind >= TOKEN:
             tokens.push(raw, left)
+            tokens.provenance |= WAS_GIVEN
             size = left
         else:
             while not size and most < left:
                 size, most = boundary(tokens.tokenizer, raw, most), 2 * most
             size = size or left
-            tokens.scan(raw, size, tokens.tokenizer, tokens.keep_text or self.has_marks or self.tagger.label_count)
+            tokens.scan_text(raw, size, tokens.keep_text or self.has_marks or self.tagger.label_count)
         self.string, self.offset = self.string + (size == left), 0 if size == left else self.offset + size
         return 0

@@ -72,6 +72,7 @@ cdef class Index:
     cdef readonly u64 page_count
     cdef readonly Py_ssize_t nbytes
     cdef list idle
+    cdef Tokens spare
     cdef object new_tokens
 
     def __cinit__(self, u64 page_count, new_tokens):
@@ -164,6 +165,10 @@ cdef class Index:
         cdef u64 hashed = tokens.set_key(key)
         cdef State state = Index.find(self, hashed, tokens.text.data, tokens.text.size - 1, labels, &own, &other)
         cdef Py_ssize_t order = tokens.count
+        if state != _FOUND and isinstance(key, str):
+            spare, self.spare = self.spare or self.new_tokens(), None
+            state = _PENDING if tokens.would_split_otherwise(spare) else state
+            self.spare = spare
         self.idle.append(tokens)
         if state == _PENDING or (need_found and state == _ABSENT) or not 1 <= order <= 8:
             return None

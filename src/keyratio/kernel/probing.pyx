@@ -26,6 +26,11 @@ cdef class Probes:
     def column(self, name):
         return np.frombuffer(self, PROBE)[name]
 
+    def replace(self, Py_ssize_t index, Tokens tokens, key):
+        if not 0 <= index < self.count:
+            raise IndexError(index)
+        keep(self, tokens, tokens.set_key(key), <Probe*>self.items.data + index)
+
     def words(self, Py_ssize_t index):
         """A key's tokens, as stored."""
         if not 0 <= index < self.count:
@@ -35,8 +40,15 @@ cdef class Probes:
         return tuple([token.decode() for token in text.split(b"\xff")]) if probe.order else ()
 
 
-def of_keys(Tokens tokens, list keys):
-    """`tokens` supplies the rules, and is overwritten."""
+cdef inline int keep(Probes probes, Tokens tokens, u64 key, Probe* out) except -1 nogil:
+    out[0] = Probe(key, probes.text.size, max(tokens.text.size - 1, 0), tokens.count)
+    return append(&probes.text, tokens.text.data, out.size)
+
+
+def of_keys(Tokens tokens, list keys, Tokens spare=None, dict resplit=None):
+    """`tokens` supplies the rules, and is overwritten. So is `spare`, if it is given: then `resplit` gets, by
+    position, the tokens of each string that the tokenizer would split otherwise than at its spaces.
+    """
     cdef Probes probes = Probes()
     cdef Probe* out = <Probe*>reserve(&probes.items, len(keys) * sizeof(Probe))
     cdef Py_ssize_t count = len(keys), i
@@ -45,14 +57,14 @@ def of_keys(Tokens tokens, list keys):
         if i + 8 < len(keys):
             prefetch(PyList_GET_ITEM(keys, i + 8))
             prefetch(<char*>PyList_GET_ITEM(keys, i + 8) + 56)  # a string's characters follow its header
-        out[i].key = tokens.set_key(keys[i])
-        out[i].offset, out[i].size, out[i].order = probes.text.size, max(tokens.text.size - 1, 0), tokens.count
-        append(&probes.text, tokens.text.data, out[i].size)
+        keep(probes, tokens, tokens.set_key(keys[i]), out + i)
+        if spare is not None and isinstance(keys[i], str) and tokens.would_split_otherwise(spare):
+            resplit[i] = spare.words(0, spare.count)
     probes.count, probes.items.size = count, count * sizeof(Probe)
     return probes
 
 
-def of_column(Tokens tokens, texts):
+def of_column(Tokens tokens, texts, Tokens spare=None, dict resplit=None):
     """The same for a column, whose every record is one string or a list of tokens."""
     cdef Probes probes = Probes()
     cdef const u8[::1] data = texts.strings.data
@@ -69,8 +81,10 @@ def of_column(Tokens tokens, texts):
                     tokens.set_spelled_key(&data[0] + starts[at], stops[at] - starts[at])
                 else:
                     tokens.push(&data[0] + starts[at], stops[at] - starts[at])
-            out[i] = Probe(tokens.key_hash(), probes.text.size, max(tokens.text.size - 1, 0), tokens.count)
-            append(&probes.text, tokens.text.data, out[i].size)
+            keep(probes, tokens, tokens.key_hash(), out + i)
+            if spare is not None and tokens.count and kinds[bounds[i]] < TOKEN and tokens.would_split_otherwise(spare):
+                with gil:
+                    resplit[i] = spare.words(0, spare.count)
     probes.count, probes.items.size = count, count * sizeof(Probe)
     return probes
 

@@ -1,6 +1,6 @@
 """The three tokenizers. Each writes the start and end of every token of clean UTF-8."""
 
-from libc.string cimport memset
+from libc.string cimport memchr, memset
 
 from keyratio.kernel.bits cimport load32, load64, space_edges, trailing_zeros, u64
 from keyratio.kernel.unicode cimport (
@@ -128,6 +128,9 @@ cdef Py_ssize_t boundary(Tokenizer tokenizer, const u8* text, Py_ssize_t size) n
         if text[at] >> 6 == 2:
             continue
         decode(text + at, &code)
+        if code < 128 and memchr(text + max(at - 64, 0), 27, min(at, 64)):  # it may be inside a terminal code
+            after = DIGIT
+            continue
         kind = PROPERTIES[min(code, 0x10FFFF)]  # with its flags, so what NFC may change equals no class
         if kind == SPACE or not by_space and (
             kind == SINGLE

@@ -12,6 +12,7 @@ from keyratio.kernel.memory cimport Memory
 import numpy as np
 
 from keyratio.errors import BadRecord, bad_character
+from keyratio.kernel.tokens import spelled_token
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object text)
@@ -80,7 +81,7 @@ cdef class Packer:
 
     cpdef int add_string(self, object text, u8 kind) except -1:
         if not PyUnicode_Check(text):
-            raise BadRecord(f"a token must be a string, not {text!r:.40}; convert it with str()")
+            text = spelled_token(text)
         cdef Characters place = Characters(PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), 0)
         place.width = 0 if PyUnicode_IS_ASCII(text) else PyUnicode_KIND(text)
         self.strings.append(text)

@@ -7,6 +7,10 @@ cdef enum Reach:
     LEFT  # the n-grams just before the span's first token
     RIGHT  # the n-grams that start at it
 
+cdef enum:  # the bits of a provenance
+    WAS_SPLIT = 1  # by the store's tokenizer
+    WAS_GIVEN = 2  # as the user's own tokens
+
 cdef struct Span:
     u32 first
     u32 stop
@@ -23,7 +27,9 @@ cdef struct Mark:
 cdef class Tokens:
     cdef Tokenizer tokenizer
     cdef bint lowercase
+    cdef bint normalize
     cdef bint keep_text
+    cdef readonly int provenance  # of all that it has held
     cdef readonly object label_ids
     cdef readonly Py_ssize_t count
     cdef Py_ssize_t carried  # tokens at the start that were counted before, and only begin n-grams now
@@ -37,6 +43,7 @@ cdef class Tokens:
     cdef u8* depths  # a token's place in its sentence, from 1, saturating; 0 if no n-gram ends there
     cdef Buffer text
     cdef Buffer spans
+    cdef Buffer tidied
     cdef Buffer cleaned
     cdef Buffer edges
     cdef Buffer long_ones
@@ -44,7 +51,8 @@ cdef class Tokens:
     cdef int make_room(self, Py_ssize_t more) except -1 nogil
     cdef int push(self, const u8* raw, Py_ssize_t size) except -1 nogil
     cdef int push_all(self, object tokens) except -1
-    cdef int push_text(self, object text, Tokenizer by, bint keep) except -1
+    cdef int push_text(self, object text, bint keep) except -1
+    cdef int scan_text(self, const u8* raw, Py_ssize_t size, bint keep) except -1 nogil
     cdef int scan(self, const u8* raw, Py_ssize_t size, Tokenizer by, bint keep) except -1 nogil
     cdef int label_from(self, Py_ssize_t first, int label, bint is_first) except -1 nogil
     cdef int label_context(self, int label, Reach side) except -1 nogil
@@ -55,5 +63,6 @@ cdef class Tokens:
     cdef void rewind(self, Mark mark) noexcept nogil
     cdef bint set_plain_key(self, const u8* raw, Py_ssize_t size) except -1 nogil
     cdef int set_spelled_key(self, const u8* raw, Py_ssize_t size) except -1 nogil
+    cdef bint would_split_otherwise(self, Tokens spare) except -1 nogil
     cdef u64 key_hash(self) noexcept nogil
     cdef u64 set_key(self, object key) except? 0

@@ -2,10 +2,13 @@ from collections.abc import Mapping, Sequence
 
 MAX_TOKEN: int
 TOKEN_TOO_LONG: str
+SPLIT_HERE: int
+GIVEN: int
 
 class Tokens:
     count: int
     text_size: int
+    provenance: int
     label_ids: Mapping[str, int]
     def __init__(
         self,
@@ -13,9 +16,10 @@ class Tokens:
         lowercase: bool,
         label_ids: Mapping[str, int] | None = None,
         keep_text: bool = False,
+        normalize: bool = False,
     ) -> None: ...
-    def add(self, document: str | bytes | Sequence[str], labels: tuple[str, ...] = ()) -> int: ...
+    def add(self, document: str | bytes | Sequence[str | int], labels: tuple[str, ...] = ()) -> int: ...
     def resume(self, context: Sequence[str]) -> None: ...
-    def key(self, key: str | Sequence[str]) -> tuple[int, int, bytes]: ...
+    def key(self, key: str | Sequence[str | int]) -> tuple[int, int, bytes]: ...
     def words(self, first: int, stop: int) -> tuple[str, ...]: ...
     def clear(self) -> None: ...

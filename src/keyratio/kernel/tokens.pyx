@@ -2,12 +2,15 @@
 
 from cpython.unicode cimport PyUnicode_AsUTF8String, PyUnicode_Check
 from cpython.mem cimport PyMem_RawFree as free, PyMem_RawRealloc as realloc
-from libc.string cimport memcpy, memmove, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 from keyratio.kernel.bits cimport SEPARATOR, append, hash_words, load32, load64, reserve, space_mask, trailing_zeros
 from keyratio.kernel.hashing cimport fold, hash_token
 from keyratio.kernel.splitting cimport CHARS, WHITESPACE, split
+from keyratio.kernel.tidying cimport tidy
 from keyratio.kernel.unicode cimport clean, is_newline
+
+from numbers import Integral
 
 from keyratio.errors import BadRecord, bad_character
 from keyratio.kernel.splitting import TOKENIZERS
@@ -23,11 +26,19 @@ cdef enum:
     WORTH_RELEASING = 1 << 14  # bytes of text for which it pays to release the GIL
 
 MAX_TOKEN = TOKEN_LIMIT
+SPLIT_HERE, GIVEN = WAS_SPLIT, WAS_GIVEN
 TOKEN_TOO_LONG = "a token is longer than the limit of 1 MiB; split it, or check that this is text"
 
 
 cdef int refuse_long_token() except -1 with gil:
     raise BadRecord(TOKEN_TOO_LONG)
+
+
+def spelled_token(token):
+    """An integer is the same token as its digits."""
+    if type(token) is int or (isinstance(token, Integral) and not isinstance(token, bool)):
+        return str(int(token))
+    raise BadRecord(f"a token must be a string or an integer, not {token!r:.40}; convert it with str()")
 
 
 cdef bytes encoded(text):
@@ -69,9 +80,9 @@ cdef class Tokens:
     `label_ids` maps a label to its number. Unlabelled raw text keeps its bytes only with `keep_text`.
     """
 
-    def __init__(self, str tokenizer, bint lowercase, label_ids=None, bint keep_text=False):
+    def __init__(self, str tokenizer, bint lowercase, label_ids=None, bint keep_text=False, bint normalize=False):
         self.tokenizer = <Tokenizer><int>TOKENIZERS.index(tokenizer)
-        self.lowercase, self.label_ids, self.keep_text = lowercase, label_ids, keep_text
+        self.lowercase, self.label_ids, self.keep_text, self.normalize = lowercase, label_ids, keep_text, normalize
         self.make_room(16)
         reserve(&self.text, 0)
         self.starts[0] = 0
@@ -83,6 +94,7 @@ cdef class Tokens:
         free(self.sizes)
         free(self.text.data)
         free(self.spans.data)
+        free(self.tidied.data)
         free(self.cleaned.data)
         free(self.edges.data)
         free(self.long_ones.data)
@@ -177,7 +189,7 @@ cdef class Tokens:
         cdef bytes raw
         for token in tokens:
             if not PyUnicode_Check(token):
-                raise BadRecord(f"a token must be a string, not {token!r:.40}; convert it with str()")
+                token = spelled_token(token)
             if PyUnicode_IS_ASCII(token):
                 Tokens.push(self, <const u8*>PyUnicode_DATA(token), PyUnicode_GET_LENGTH(token))
             else:
@@ -235,7 +247,14 @@ cdef class Tokens:
         self.text.size = written
         return 0
 
-    cdef int push_text(self, object text, Tokenizer by, bint keep) except -1:
+    cdef int scan_text(self, const u8* raw, Py_ssize_t size, bint keep) except -1 nogil:
+        """`scan`, as the store's settings say."""
+        if self.normalize and tidy(&self.tidied, raw, size):
+            raw, size = reserve(&self.tidied, 0) - self.tidied.size, self.tidied.size
+        self.provenance |= WAS_SPLIT if size else 0
+        return Tokens.scan(self, raw, size, self.tokenizer, keep)
+
+    cdef int push_text(self, object text, bint keep) except -1:
         cdef const u8* raw
         cdef Py_ssize_t size
         if PyUnicode_Check(text) and PyUnicode_IS_ASCII(text):
@@ -244,9 +263,9 @@ cdef class Tokens:
             text = encoded(text) if PyUnicode_Check(text) else text
             raw, size = <bytes?>text, len(text)
         if size < WORTH_RELEASING:
-            return Tokens.scan(self, raw, size, by, keep)
+            return Tokens.scan_text(self, raw, size, keep)
         with nogil:
-            Tokens.scan(self, raw, size, by, keep)
+            Tokens.scan_text(self, raw, size, keep)
         return 0
 
     cdef bint set_plain_key(self, const u8* raw, Py_ssize_t size) except -1 nogil:
@@ -276,6 +295,22 @@ cdef class Tokens:
             Tokens.scan(self, raw, size, CHARS if self.tokenizer == CHARS else WHITESPACE, True)
         return 0
 
+    cdef bint would_split_otherwise(self, Tokens spare) except -1 nogil:
+        """Whether the key that it holds has other tokens as raw text. If so, `spare` is left holding those."""
+        cdef Py_ssize_t size = self.text.size, i
+        cdef u8 byte, unusual = 0
+        for i in range(size):
+            byte = self.text.data[i]
+            unusual |= (<u8>((byte | 32) - 97) >= 26) & (<u8>(byte - 48) >= 10) & (byte != SEPARATOR)
+        if not unusual:
+            return False
+        self.edges.size = spare.count = spare.text.size = 0
+        cdef u8* spaced = reserve(&self.edges, size)
+        for i in range(size):
+            spaced[i] = 32 if self.text.data[i] == SEPARATOR else self.text.data[i]
+        Tokens.scan_text(spare, spaced, size - 1, True)
+        return spare.text.size != size or memcmp(spare.text.data, self.text.data, size) != 0
+
     cdef u64 key_hash(self) noexcept nogil:
         Tokens.settle(self)
         cdef u64 folded = self.hashes[0] if self.count else 0
@@ -292,7 +327,7 @@ cdef class Tokens:
         elif PyUnicode_Check(key):
             raw = encoded(key)
             Tokens.set_spelled_key(self, raw, len(raw))
-        elif isinstance(key, (tuple, list)):
+        elif isinstance(key, (tuple, list)) or getattr(key, "ndim", 0) == 1:
             self.count = self.text.size = self.spans.size = 0
             self.push_all(key)
         else:
@@ -307,8 +342,9 @@ cdef class Tokens:
         try:
             if isinstance(document, (list, tuple)):
                 self.push_all(document)
+                self.provenance |= WAS_GIVEN if self.count > before.count else 0
             else:
-                self.push_text(document, self.tokenizer, self.keep_text or len(labels) > 0)
+                self.push_text(document, self.keep_text or len(labels) > 0)
             for place in range(len(labels)):
                 self.label_from(before.count, self.label_ids[labels[place]], place == 0)
         except BaseException:

@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -23,10 +24,21 @@ _NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 
 
 def cell_text(value: Any) -> str:
-    """A value as printable text. A key's tokens are joined by spaces."""
-    if isinstance(value, list | dict):
-        return json_text(value)
-    return printable(" ".join(value) if isinstance(value, tuple) else "" if value is None else str(value))
+    """A value as printable text. A key's tokens are joined by spaces, unless that would hide where they end."""
+    if isinstance(value, tuple) and (text := " ".join(value)).split() == list(value) and not _listed_tokens(text):
+        return printable(text)
+    return (
+        json_text(value) if isinstance(value, list | dict | tuple) else printable("" if value is None else str(value))
+    )
+
+
+def _listed_tokens(text: str) -> tuple[str, ...]:
+    """Of a key that is written as a JSON list."""
+    if text.startswith('["'):
+        with suppress(ValueError, RecursionError):
+            tokens = json.loads(text)
+            return tuple(tokens) if all(isinstance(token, str) for token in tokens) else ()
+    return ()
 
 
 def json_text(value: Any) -> str:
@@ -50,11 +62,11 @@ def _spreadsheet_cell(value: Any) -> Any:
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def from_cell(text: str) -> str:
+def from_cell(text: str) -> str | tuple[str, ...]:
     """Undo the quoting of a TSV cell, so that a key can be asked for as it was printed."""
     if '""' in text and re.fullmatch(r'"(?:[^"]|"")*"', text):
         text = text[1:-1].replace('""', '"')
-    return text[1:] if re.match(r"'+[=+\-@]", text) else text
+    return _listed_tokens(text) or (text[1:] if re.match(r"'+[=+\-@]", text) else text)
 
 
 def row_writer(file: IO[str], format: str, names: Sequence[str]) -> Callable[[Iterable[Any]], object]:

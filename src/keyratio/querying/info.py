@@ -21,6 +21,7 @@ class Info:
     ngrams: tuple[int, int]
     tokenizer: str
     lowercase: bool
+    normalize: bool
     max_ledger: int | None
     promoted: int
     totals: dict[int, int]

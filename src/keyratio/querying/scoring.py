@@ -16,9 +16,11 @@ from keyratio.reading.feeding import Feed
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records, python_chunks
 from keyratio.reading.source import NO_STAMP, Source
+from keyratio.reading.understanding import Understood
 from keyratio.settings import Settings
 from keyratio.storage.snapshot import Snapshot
-from keyratio.writing.intake import located
+from keyratio.wording import counted, printable
+from keyratio.writing.intake import located, log
 
 UNSEEN = 0.5  # stands for an f_de of 0, so that one key cannot make a document's score infinite
 CHUNK_BYTES = 256 << 10
@@ -109,7 +111,7 @@ def explain(reading: Opener, text: Any, ask: Ask) -> list[Evidence]:
 def score_sources(
     reading: Opener, sources: Sequence[Source], ask: Ask, on_bad: Callable[[], None] | None
 ) -> Iterator[dict[str, Any]]:
-    documents = Documents(reading, ask)
+    documents, understood, unmatched = Documents(reading, ask), Understood(), 0
     for source in sources:
         with source.open(documents.settings, CHUNK_BYTES, whole_records=True) as reader:
             for records in (chunk.load() for chunk in reader.chunks() if chunk and chunk.load):
@@ -117,11 +119,17 @@ def score_sources(
                     raise InputError(
                         f"{source.path}: a table of counts holds no documents to score; use `keyratio get`"
                     )
+                unmatched += records.unmatched
+                for note in understood.see(understood.sample(source, records, documents.settings)):
+                    log.warning("%s", printable(note))
                 documents.load(records, source, on_bad)
                 columns = (column.tolist() for column in documents.score(reading, ask))
                 for at, (fields, *results) in enumerate(zip(documents.feed.records.fields(), *columns, strict=False)):
-                    if fields is not None and at not in documents.feed.faults:
+                    if fields is not None and at not in documents.feed.faults and not records.leaves_out(at):
                         yield _with_results(fields, results)
+    understood.require_used(sources)
+    if unmatched:
+        log.warning("skipped %s that --pattern does not match", counted(unmatched, "line"))
 
 
 def _with_results(fields: dict[str, Any], results: Sequence[Any]) -> dict[str, Any]:

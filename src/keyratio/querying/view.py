@@ -15,6 +15,7 @@ from keyratio.columns import Texts
 from keyratio.errors import UsageError
 from keyratio.kernel.probing import Probes, of_column, of_keys
 from keyratio.kernel.rows import TOTAL, Integers
+from keyratio.kernel.tokens import GIVEN, SPLIT_HERE
 from keyratio.labels import Label, label_name
 from keyratio.querying.lookup import Lookup
 from keyratio.settings import floor_of, non_negative
@@ -156,17 +157,26 @@ class View:
             self.questions[ask] = question
         return question
 
-    def probes(self, keys: list[Any] | Texts) -> Probes:
-        settings = self.manifest.settings
-        tokens = settings.new_tokens()
-        probes = of_column(tokens, keys) if isinstance(keys, Texts) else of_keys(tokens, keys)
+    def probes(self, snapshot: Snapshot, keys: list[Any] | Texts) -> Probes:
+        """A string is split at its spaces. If the store has no such key, it is split as the store's text was."""
+        settings, provenance = self.manifest.settings, self.manifest.provenance
+        tokens, spare = settings.new_tokens(), settings.new_tokens() if provenance & SPLIT_HERE else None
+        resplit: dict[int, tuple[str, ...]] = {}
+        probes = (
+            of_column(tokens, keys, spare, resplit)
+            if isinstance(keys, Texts)
+            else of_keys(tokens, keys, spare, resplit)
+        )
+        if resplit:
+            spelled = of_keys(tokens, [probes.words(at) for at in resplit])
+            known = self.lookup.find(snapshot, spelled, TOTAL, TOTAL, use_ledger=not self.manifest.frozen).own
+            for (at, words), count in zip(resplit.items(), known.tolist(), strict=True):
+                if not count and (len(words) in settings.orders or not provenance & GIVEN):
+                    probes.replace(at, tokens, words)
         orders = probes.column("order")
         for at in np.flatnonzero((orders < settings.ngrams[0]) | (orders > settings.ngrams[1]))[:1].tolist():
-            raise UsageError(
-                settings.wrong_order(
-                    " ".join(probes.words(at)) if isinstance(keys, Texts) else keys[at], int(orders[at])
-                )
-            )
+            words = probes.words(at)
+            raise UsageError(settings.wrong_order(" ".join(words) if isinstance(keys, Texts) else keys[at], words))
         return probes
 
     def find(self, snapshot: Snapshot, probes: Probes, question: Question) -> tuple[Integers, Integers]:

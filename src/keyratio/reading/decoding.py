@@ -5,16 +5,21 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
-from io import FileIO
+from io import BytesIO, FileIO, StringIO
+from itertools import chain, islice
 from typing import Any
+
+from keyratio.errors import BadRecord, import_extra
 
 Blocks = Iterator[bytes]
 
 COMPRESSED_NAME = re.compile(r"\.(?:gz|bz2|xz|zst)$", re.IGNORECASE)
+WORKBOOK_NAME = re.compile(r"\.(?:xls[xmb]?|ods)$", re.IGNORECASE)
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"\x1f\x8b": lambda: (isal := import_module("isal.igzip_lib")).IgzipDecompressor(isal.DECOMP_GZIP),
@@ -31,15 +36,15 @@ _MAGICS = tuple(_DECOMPRESSORS)
 _STARTS_OF_MAGICS = {magic[:size] for magic in _MAGICS for size in range(len(magic))}
 
 
-def file_blocks(file: FileIO, size: int, limit: int | None) -> Blocks:
+def file_blocks(file: Any, size: int, limit: int | None) -> Blocks:
     """What follows a truncation belongs to the next log, so each read checks that the one before still stands."""
     if limit is None:
         yield from iter(partial(file.read, size), b"")
         return
-    at, seen = 0, b""
+    at, seen, is_local = 0, b"", isinstance(file, FileIO)
     while (start := file.tell()) < limit:
         block = file.read(min(size, limit - start))
-        if not block or (seen and os.pread(file.fileno(), len(seen), at) != seen):
+        if not block or (seen and is_local and os.pread(file.fileno(), len(seen), at) != seen):
             raise EOFError("it was truncated while it was being read")
         seen = block[-256:]
         at = start + len(block) - len(seen)
@@ -78,6 +83,36 @@ def decompressed(blocks: Blocks, new_decompressor: Callable[[], Any], size: int)
                 break
     if stream is not None:
         raise EOFError("the compressed data stops midway")
+
+
+def with_start(blocks: Blocks) -> tuple[bytes, Blocks]:
+    """The first bytes that come, and all the blocks."""
+    start = next(filter(None, blocks), b"")
+    return start, chain([start], blocks)
+
+
+def is_workbook(start: bytes, name: str) -> bool:
+    return start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")) and (bool(WORKBOOK_NAME.search(name)) or b"xl/" in start)
+
+
+def sheet_as_csv(blocks: Blocks, sheet: str | None) -> Blocks:
+    """A worksheet is a table like any other, with its titles and empty rows, and grows like one."""
+    import csv
+
+    calamine = import_extra("python_calamine", "excel")
+    book = calamine.CalamineWorkbook.from_filelike(BytesIO(b"".join(blocks)))
+    names = [name for name in book.sheet_names if name == sheet or (not sheet and book.get_sheet_by_name(name).height)]
+    if len(names) > 1 or (sheet and not names):
+        listed = names or book.sheet_names
+        raise BadRecord(
+            f"it has the sheets {', '.join(map(repr, listed))}; choose one, as with --sheet {shlex.quote(listed[0])}"
+        )
+    rows = (row for name in names for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+    while some := list(islice(rows, 1024)):
+        csv.writer(text := StringIO()).writerows(
+            [str(cell).removesuffix(".0") if type(cell) is float else cell for cell in row] for row in some
+        )
+        yield text.getvalue().encode()
 
 
 def transcoded(blocks: Blocks, encoding: str) -> Blocks:

@@ -10,8 +10,10 @@ from typing import Any
 import msgpack
 
 from keyratio.errors import BadRecord
+from keyratio.reading.binaries import COLUMNAR_MAGICS, PARQUET_MAGIC
 from keyratio.reading.formats import Dialect, Format, decoded, last_line_end
 from keyratio.reading.formats.conll import looks_tagged
+from keyratio.reading.lookalikes import refuse_lookalikes
 from keyratio.reading.names import live_name
 from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, TEXT_NAMES, Reading, plain
 from keyratio.reading.stream import HEAD_BYTES
@@ -25,13 +27,18 @@ _CLASSES = {  # imported when needed, since some bring pyarrow
     "json": "jsons.Json",
     "csv": "tables.Table",
     "tsv": "tables.Table",
-    "parquet": "parquet.Parquet",
+    "parquet": "columnar.Parquet",
+    "arrow": "columnar.Arrow",
+    "pattern": "patterned.Patterned",
+    "fasttext": "patterned.FastText",
     "counts": "counts.Counts",
 }
 _SUFFIXES = {
     **dict.fromkeys(["conll", "conllu", "bio", "iob", "iob2", "bioes", "bmes"], "conll"),
     **dict.fromkeys(["jsonl", "ndjson"], "jsonl"),
     **dict.fromkeys(["tsv", "tab"], "tsv"),
+    **dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], "csv"),  # as which a sheet is decoded
+    **dict.fromkeys(["arrow", "feather"], "arrow"),
     **{name: name for name in ("json", "csv", "parquet")},
 }
 
@@ -62,27 +69,37 @@ def decide(head: bytes, name: str, reading: Reading, format: str | None = None) 
     format = format or _choose_format(head, name, reading)
     if reading.total is not None and format != "counts":
         raise BadRecord("--total is for a table of counts; add --format counts")
+    if reading.where and format in ("text", "conll", "counts", "fasttext"):
+        raise BadRecord(f"it is read as {format}, which has no fields for --where; leave that out, or add --pattern")
     dialect = _class_of(format).sniff(head, format, reading)
     return {"format": format, **dialect, "start": skipped + dialect["start"]}
 
 
 def _choose_format(head: bytes, name: str, reading: Reading) -> str:
     """What the user says comes first, then content that cannot be mistaken, then the suffix."""
+    if head.startswith(COLUMNAR_MAGICS) and not reading.format:
+        return "parquet" if head.startswith(PARQUET_MAGIC) else "arrow"
+    if reading.pattern:
+        return "pattern"
+    if reading.count_field and reading.format in ("csv", "tsv"):
+        return "counts"
     if reading.format and reading.format not in ("json", "jsonl"):
         return reading.format
-    if head.startswith(b"PAR1\x15"):
-        return "parquet"
     named = reading.format or _SUFFIXES.get(live_name(name.rpartition("/")[2].lower()).rpartition(".")[2])
     line = _FIRST_LINE.match(head)
     assert line is not None
     first = decoded(line[1]).strip()
-    fields_named = bool(reading.text_field or reading.label_field)
+    fields_named = bool(reading.text_field or reading.label_field or reading.where)
     if named in ("json", "jsonl") or (not named and _starts_json_records(first, fields_named)):
         return _kind_of_json(first, named, more_lines=line.end() < len(head))
     if reading.count_field or (named in ("csv", "tsv") and _heads_counts(first)):
         return "counts"
     if reading.tag_column or reading.token_column or (not fields_named and looks_tagged(head)):
         return "conll"
+    if not named and first.startswith("__label__"):
+        return "fasttext"
+    if not (named or fields_named or reading.unit != "line"):
+        refuse_lookalikes(head)
     return named or ("csv" if fields_named else "text")
 
 

@@ -87,8 +87,9 @@ class Feed:
         return iter(self)
 
     def _refused(self) -> NDArray[np.uint8]:
-        refused = np.zeros(self.records.texts.size, np.uint8)
-        refused[list(self.faults)] = 1
+        left_out = self.records.is_left_out
+        refused = np.zeros(self.records.texts.size, np.uint8) if left_out is None else left_out.astype(np.uint8) * 2
+        refused[list(self.faults)] |= 1
         return refused
 
     def _run(self, feeder: Feeder) -> Iterator[tuple[int, BadRecord] | None]:
@@ -97,7 +98,7 @@ class Feed:
                 feeder.fill(self._tokens, self._fill_to)
             except BadRecord as fault:
                 self.faults[feeder.record], self.is_torn = fault, feeder.is_midway
-            if feeder.record in self.faults:
+            if feeder.record in self.faults and not self.records.leaves_out(feeder.record):
                 error = self.faults[feeder.record]
                 yield self.records.line_of(feeder.record) + error.line, error
                 feeder.skip()

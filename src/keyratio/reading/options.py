@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from fnmatch import fnmatch
 from functools import cached_property, lru_cache
 from typing import Any, TypedDict
 
 from keyratio.errors import UsageError
-from keyratio.labels import Labels, check_label, label_names
+from keyratio.labels import Labels, check_label, label_names, typed_cell
 
-FORMATS = ("text", "conll", "jsonl", "json", "csv", "tsv", "parquet", "counts")
+FORMATS = ("text", "conll", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "counts", "fasttext")
+UNITS = ("line", "paragraph", "file")
 CONTEXTS = ("left", "right", "both", "none")
 
 # The usual names of fields, tried in order.
@@ -34,7 +37,7 @@ class ReadOptions(TypedDict, total=False):
 
     format: str | None
     encoding: str
-    text_field: str | None
+    text_field: str | Sequence[str] | None
     label_field: str | None
     tags_field: str | None
     spans_field: str | None
@@ -45,6 +48,16 @@ class ReadOptions(TypedDict, total=False):
     contexts: str
     total: int | None
     skip_bad: bool
+    pattern: str | None
+    mask: str | Sequence[str]
+    where: str | Sequence[str] | Mapping[str, Any]
+    unit: str
+    label_from: str | None
+    tag_names: str | Sequence[str]
+    class_names: bool
+    sheet: str | None
+    include: str | Sequence[str]
+    exclude: str | Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -54,7 +67,7 @@ class Reading:
     labels: tuple[str, ...] = ()
     format: str | None = None
     encoding: str = "utf-8"
-    text_field: str | None = None
+    text_field: str | tuple[str, ...] | None = None
     label_field: str | None = None
     tags_field: str | None = None
     spans_field: str | None = None
@@ -65,20 +78,43 @@ class Reading:
     contexts: str = "left"
     total: int | None = None
     skip_bad: bool = False
+    pattern: str | None = None
+    mask: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
+    unit: str = "line"
+    label_from: str | None = None
+    tag_names: tuple[str, ...] = ()
+    class_names: bool = False
+    sheet: str | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, label: Labels, options: ReadOptions) -> Reading:
         if unknown := options.keys() - ReadOptions.__annotations__.keys():
             raise UsageError(f"unknown option {min(unknown)!r}")
-        given = options.copy()
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         try:
             "".encode(given.setdefault("encoding", "utf-8"))
         except LookupError:
             raise UsageError(f"unknown encoding {given['encoding']!r}; try utf-8, utf-16 or cp1252") from None
         given["encoding"] = codecs.lookup(given["encoding"]).name.removesuffix("-sig")
         labels = label_names(label)
-        if labels and given.get("label_field") is None:
+        if (labels or given.get("label_from")) and given.get("label_field") is None:
             given["label_field"] = ""
+        if isinstance(where := given.get("where"), Mapping):
+            given["where"] = [f"{name}={value}" for name in where for value in label_names(where[name]) or [""]]
+        if isinstance(given.get("tag_names"), str):
+            given["tag_names"] = [name.strip() for name in given["tag_names"].split(",")]
+        for name in given.keys() & {"text_field", "mask", "where", "tag_names", "include", "exclude"}:
+            given[name] = tuple(
+                map(_spelled, [given[name]] if isinstance(given[name], str | re.Pattern) else given[name])
+            )
+        texts = tuple(dict.fromkeys(given.get("text_field", ())))
+        given |= {
+            "text_field": texts if len(texts) > 1 else next(iter(texts), None),
+            "pattern": given.get("pattern") and _spelled(given["pattern"]),
+        }
         return cls(labels, **given)
 
     def __post_init__(self) -> None:
@@ -89,6 +125,67 @@ class Reading:
             raise UsageError("columns are numbered from 1 to 63")
         for label in self.labels:
             check_label(label)
+        if self.unit not in UNITS:
+            raise UsageError(f"unit must be one of {', '.join(UNITS)}, not {self.unit!r}")
+        if self.label_from not in (None, "folder"):
+            raise UsageError(f"label_from must be 'folder', not {self.label_from!r}")
+        for condition in (condition for condition in self.where if not condition.partition("=")[1]):
+            raise UsageError(f"--where {condition!r} has no value; write it as FIELD=VALUE")
+        if self.pattern and (self.unit != "line" or self.format not in (None, "text")):
+            raise UsageError("--pattern reads lines of plain text; leave out --unit and --format")
+        if self.pattern or self.mask:
+            from keyratio.reading import patterns
+
+            for mask in self.mask:
+                patterns.check_mask(mask)
+            patterns.Pattern(self.pattern or "")
+
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        """Those that were named."""
+        return self.text_field if isinstance(self.text_field, tuple) else (self.text_field,) * bool(self.text_field)  # type: ignore[return-value]
+
+    @cached_property
+    def conditions(self) -> dict[str, set[str]]:
+        """The values that each field may have, spelled as labels are."""
+        allowed: dict[str, set[str]] = {}
+        for name, _, value in (condition.partition("=") for condition in self.where):
+            allowed.setdefault(name.strip(), set()).update({value.strip(), *label_names(typed_cell(value))})
+        return allowed
+
+    @cached_property
+    def must_be_used(self) -> frozenset[str]:
+        """The options that some file of a run has to have a use for, as `Records.used` names them."""
+        names = ["label_field", "tags_field", "spans_field", "count_field", "token_column", "tag_column", "pattern"]
+        given = {name for name in (*names, "tag_names", "class_names") if getattr(self, name)}
+        given |= {name for name, is_given in [("header", not self.header), ("unit", self.unit != "line")] if is_given}
+        given |= {"contexts"} if self.contexts in ("right", "both") else set()
+        return frozenset(
+            given | {f"text_field {name}" for name in self.text_fields} | {f"where {name}" for name in self.conditions}
+        )
+
+    def unused(self, option: str) -> str:
+        """Why an option of `must_be_used` is refused."""
+        name, _, field = option.partition(" ")
+        flag = "--no-header" if name == "header" else f"--{name.replace('_', '-')}"
+        if name == "label_field":
+            return f"no record has a label in {self.label_field!r}; check --label-field"
+        if field or name.endswith("_field"):
+            return f"no record has the field {field or getattr(self, name)!r}; check {flag}"
+        return (
+            "no line matches --pattern; check it" if name == "pattern" else f"it has no use for {flag}; leave that out"
+        )
+
+    def wants(self, path: str) -> bool:
+        """Whether the globs let a file through. Each is tried on its path, its name, and its folders' names."""
+        if not (self.include or self.exclude):
+            return True
+        parts = [path, *path.split("/")]
+        is_in, is_out = (
+            any(fnmatch(part, glob.removeprefix("**/").rstrip("/")) for glob in globs for part in parts)
+            for globs in (self.include, self.exclude)
+        )
+        return (is_in or not self.include) and not is_out
 
     @cached_property
     def _hash(self) -> int:
@@ -102,20 +199,31 @@ class Reading:
 
     @property
     def may_label(self) -> bool:
-        return bool(self.labels) or self.label_field != "" or self.contexts != "none"
+        return bool(self.labels) or self.label_field != "" or self.contexts != "none" or bool(self.pattern)
 
     @cached_property
     def saved(self) -> dict[str, Any]:
         """The choices that decide what a file adds, as a store remembers them."""
         chosen = {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
-        chosen.pop("skip_bad", None)
-        return {name: sorted(value) if isinstance(value, tuple) else value for name, value in chosen.items()}
+        return {
+            name: (sorted if name in ("labels", "where") else list)(value) if isinstance(value, tuple) else value
+            for name, value in chosen.items()
+            if name not in ("skip_bad", "include", "exclude")
+        }
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> Reading:
         """Whatever was bad when the file was counted was skipped, or it would not have been counted."""
         chosen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
         return cls(**chosen, skip_bad=True)
+
+
+def _spelled(value: Any) -> str:
+    return str(getattr(value, "pattern", value))
+
+
+def choices(chosen: str | None, usual: Sequence[str]) -> Sequence[str]:
+    return usual if chosen is None else [chosen] if chosen else []
 
 
 def check_contexts(contexts: str) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from keyratio.errors import BadRecord, Changed, InputError
+from keyratio.reading.binaries import COLUMNAR_MAGICS, refuse_controls
 from keyratio.reading.dialects import decide, format_for
 from keyratio.reading.formats import Dialect, Format, last_line_end
 from keyratio.reading.options import Reading
@@ -44,15 +45,18 @@ class Reader:
     def settle_dialect(self) -> Format | None:
         """None if the head is too short to tell yet."""
         stream, head = self.stream, self.stream.head
-        if 8 * head.count(b"\0", 0, 4096) > min(len(head), 4096) and not head.startswith(b"PAR1"):
-            raise self.refuse("it is full of NUL bytes, so it is not UTF-8 text; for UTF-16, pass --encoding utf-16", 1)
+        try:
+            if not (self.dialect or head.startswith(COLUMNAR_MAGICS)):
+                refuse_controls(head)
+        except BadRecord as fault:
+            raise self.refuse(fault, 1) from None
         try:
             if not self.dialect or "start" not in self.dialect:
                 self.dialect = decide(head, stream.name, self.reading, (self.dialect or {}).get("format"))
         except BadRecord as fault:
-            if not (self.may_wait and stream.ended and (stream.cut or not last_line_end(head))):
+            if not (self.may_wait and stream.ended and (stream.cut or (not last_line_end(head) and len(head) < 256))):
                 raise self.refuse(fault, fault.line + 1) from None
-            self.waiting = f"line 1: {stream.cut or 'it is half written'}"
+            self.waiting = f"line 1: {stream.cut or f'it is half written, or else {fault}'}"
             return None
         return format_for(self.dialect, self.reading)
 
@@ -96,7 +100,7 @@ class Reader:
                 yield None
 
     def _parser(self, format: Format, data: memoryview, line: int) -> partial | None:  # type: ignore[type-arg]
-        return partial(format.parse, data, line) if len(data) and not self.skimming else None
+        return partial(format.records, data, line) if len(data) and not self.skimming else None
 
     def _last_chunk(self, format: Format, complete: int) -> Chunk:
         """The last whole records, and one that has no end unless it waits."""

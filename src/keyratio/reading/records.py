@@ -24,6 +24,8 @@ class CountTable(NamedTuple):
     labels: tuple[str, ...]
     rows: Rows
     totals: list[int]
+    first_keys: Sequence[list[str]] = ()
+    foreign_keys: int = 0  # that the tokenizer cannot produce
 
 
 @dataclass(eq=False, repr=False)
@@ -41,6 +43,14 @@ class Records:
     fields: Callable[[], Iterable[dict[str, Any] | None]] = list  # None for a blank line
     lines_into: Callable[[int, int], int] = lambda record, string: 0  # from a record's first line to a string's
     singly: Callable[[], Records] | None = None  # if many lines stand as one record: the same, one by one
+    is_left_out: NDArray[np.bool_] | None = None  # by --where or --pattern
+    unmatched: int = 0  # lines
+    format: str = ""
+    used: dict[str, str] = field(default_factory=dict)  # by option: the field that it led to, given or not
+    notes: list[str] = field(default_factory=list)
+
+    def leaves_out(self, record: int) -> bool:
+        return self.is_left_out is not None and bool(self.is_left_out[record])
 
     @classmethod
     def of_faults(cls, faults: Sequence[tuple[int, BadRecord]]) -> Records:

@@ -10,13 +10,16 @@ import time
 from collections.abc import Iterator
 from io import FileIO
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64
 
-from keyratio.errors import InputError
+from keyratio import remote
+from keyratio.errors import BadRecord, Error, InputError
 from keyratio.kernel.boundaries import count_lines
 from keyratio.reading import decoding
+from keyratio.reading.binaries import COLUMNAR_MAGICS, refuse_binary
+from keyratio.reading.options import Reading
 
 STDIN = "-"
 PAUSE_SECONDS = 0.1
@@ -71,9 +74,11 @@ class Stream:
     stopped midway, if it did.
     """
 
-    def __init__(self, path: str, encoding: str, size: int, end: int | None = None, limit: int | None = None) -> None:
+    def __init__(
+        self, path: str, reading: Reading, size: int, end: int | None = None, limit: int | None = None
+    ) -> None:
         """`end` is an offset in the text, and `limit` one in the file."""
-        self.name = "<stdin>" if path == STDIN else path
+        self.name = "<stdin>" if path == STDIN else remote.without_secrets(path) if remote.is_url(path) else path
         self.buffer = self.head = self.tail = b""
         self.offset = self.hole = 0
         self.line = 1
@@ -82,21 +87,36 @@ class Stream:
         self._end = end
         self._digest = xxh3_64()
         self._settled = 0, 1
-        self.file = FileIO(0 if path == STDIN else path, closefd=path != STDIN)
-        self.status = os.fstat(self.file.fileno())
-        self.pipe = path == STDIN or not stat.S_ISREG(self.status.st_mode)
-        blocks = self._text_blocks(encoding, size, limit)
+        self.file: Any = (
+            remote.open_url(path)
+            if remote.is_url(path)
+            else FileIO(0 if path == STDIN else path, closefd=path != STDIN)
+        )
+        status = os.fstat(self.file.fileno()) if isinstance(self.file, FileIO) else None
+        self.inode = status.st_ino if status else 0
+        self.pipe = path == STDIN or bool(status and not stat.S_ISREG(status.st_mode))
+        blocks = self._text_blocks(reading, size, limit)
         self._blocks: Iterator[bytes | None] = _Pump(blocks) if self.pipe else blocks
 
-    def _text_blocks(self, encoding: str, size: int, limit: int | None) -> Iterator[bytes]:
+    def _text_blocks(self, reading: Reading, size: int, limit: int | None) -> Iterator[bytes]:
         blocks = decoding.file_blocks(self.file, size, limit)
         head, decompressor = decoding.decompressor_for(blocks, self.name)
         blocks = chain([head], blocks)
-        self.seekable = not decompressor and not self.pipe and encoding == "utf-8"
         if decompressor:
-            blocks = decoding.decompressed(blocks, decompressor, size)
-        if encoding != "utf-8":
-            blocks = decoding.transcoded(blocks, encoding)
+            head, blocks = decoding.with_start(decoding.decompressed(blocks, decompressor, size))
+        is_table, is_workbook = head.startswith(COLUMNAR_MAGICS), decoding.is_workbook(head, self.name)
+        self.seekable = (
+            bool(self.inode)
+            and not (decompressor or is_workbook or self.pipe)
+            and (is_table or reading.encoding == "utf-8")
+        )
+        if is_workbook:
+            blocks = decoding.sheet_as_csv(blocks, reading.sheet)
+        elif reading.sheet:
+            raise BadRecord("it has no use for --sheet; leave that out")
+        elif not is_table:
+            refuse_binary(head)
+            blocks = blocks if reading.encoding == "utf-8" else decoding.transcoded(blocks, reading.encoding)
         for block in blocks:
             text = block.lstrip(b"\0") if block[:1] != b"\0" or block != bytes(len(block)) else b""
             self.hole += len(block) - len(text)
@@ -118,7 +138,7 @@ class Stream:
 
     def bytes_read(self) -> int:
         """Of the file as it lies on disk."""
-        return self.offset if self.pipe or self.file.closed else self.file.tell()
+        return self.offset if not self.inode or self.pipe or self.file.closed else self.file.tell()
 
     def fill(self, size: int) -> None:
         """Read until the buffer holds `size` bytes, or the input ends or pauses."""
@@ -136,6 +156,8 @@ class Stream:
             except EOFError as error:
                 self.ended, self.cut = True, str(error)
                 break
+            except Error as error:
+                raise InputError(f"{self.name}: {error}") from None
             except Exception as error:  # each decompressor and codec has errors of its own
                 line = self.line + sum(map(count_lines, parts))
                 remedy = "check --encoding" if isinstance(error, UnicodeError) else "is it undamaged?"
@@ -168,6 +190,18 @@ class Stream:
         while self.offset < offset and (self.buffer or not self.ended):
             self.fill(1)
             self.take(offset - self.offset)
+
+    def whole_file(self) -> Any:
+        """Read to the end, and give what was read as a file that can be read anywhere."""
+        from tempfile import TemporaryFile
+
+        file = self.file if self.seekable else TemporaryFile()  # noqa: SIM115
+        while self.buffer or not self.ended:
+            self.fill(1)
+            data = self.take(len(self.buffer))
+            file.write(data) if file is not self.file else None
+        file.flush()
+        return file
 
     def jump_to(self, position: Position) -> None:
         """Go to the start of a record without reading what lies before it. Digests then start there."""

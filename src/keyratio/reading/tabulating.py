@@ -7,10 +7,11 @@ from numbers import Real
 from typing import Any
 
 from keyratio.errors import BadRecord
-from keyratio.kernel.rows import Rows
+from keyratio.kernel.rows import SEPARATOR, Rows
 from keyratio.kernel.tokens import Tokens
 from keyratio.reading.records import CountTable
 from keyratio.settings import MAX_COUNT, MAX_ORDER, Settings
+from keyratio.wording import counted
 
 
 class Tabulator:
@@ -18,7 +19,9 @@ class Tabulator:
 
     def __init__(self, settings: Settings, labels: tuple[str, ...]) -> None:
         self._settings, self._labels = settings, labels
-        self._tokens: Tokens = settings.new_tokens()
+        self._tokens: Tokens = settings.new_tokens(keep_text=True)
+        self._foreign = self._rows = 0
+        self._first_keys: list[list[str]] = []
         self._entries: list[tuple[int, int, bytes]] = []
         self._pending = [0] * (MAX_ORDER + 1)
         self._listed = [0] * (MAX_ORDER + 1)
@@ -29,13 +32,28 @@ class Tabulator:
     def add(self, key: str | Sequence[str], count: Any) -> None:
         count = _whole(count, f"the count of {key!r:.60}")
         hashed, order, text = self._tokens.key(key)
+        if isinstance(key, str) and self._settings.tokenizer != "chars":
+            self._tokens.clear()
+            self._tokens.add(key)
+            if self._tokens.count == order:  # the same tokens, or ones that only normalising sets apart
+                hashed, order, text = self._tokens.key(self._tokens.words(0, order))
+            else:
+                self._foreign += 1
         if order not in self._settings.orders:
-            raise BadRecord(self._settings.wrong_order(key, order))
+            raise BadRecord(
+                f"the key {key!r:.80} has {counted(order, 'token')}, but the store counts "
+                f"{self._settings.spell('ngrams')}; use a store with --ngrams {order}"
+            )
         if sum(self._listed) + count > MAX_COUNT:
             raise BadRecord(f"the counts add up to more than the limit of {MAX_COUNT:,}; check them")
         self._entries.append((hashed, count, text if self._labels else b""))
+        self._rows += 1
+        self._first_keys += [[token.decode() for token in text.split(SEPARATOR)]] if self._rows <= 3 else []
         self._pending[order] += count
         self._listed[order] += count
+
+    def is_sum(self, count: int) -> bool:
+        return self._rows > 1 and count == sum(self._listed)
 
     def state_total(self, total: int | Mapping[int, int] | None) -> None:
         """Add the occurrences that `total` has beyond the listed ones."""
@@ -62,8 +80,11 @@ class Tabulator:
     def table(self) -> CountTable:
         """What was added since the last table."""
         keys, counts, texts = zip(*self._entries, strict=True) if self._entries else ((), (), ())
-        table = CountTable(self._labels, Rows.from_unsorted(keys, counts, texts), self._pending)
+        table = CountTable(
+            self._labels, Rows.from_unsorted(keys, counts, texts), self._pending, self._first_keys, self._foreign
+        )
         self._entries, self._pending = [], [0] * (MAX_ORDER + 1)
+        self._foreign = 0
         return table
 
 

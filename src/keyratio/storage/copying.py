@@ -19,6 +19,8 @@ from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, SKETCH, TABL
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import RunWriter
 
+LMDB_MAGIC = b"\xde\xc0\xef\xbe"
+
 
 def freeze(source: Connection, out: Path, budget: Budget, theta: float | None = None) -> None:
     """Write the table alone. An exact live store can be frozen at any theta, others at a higher one."""

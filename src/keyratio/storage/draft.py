@@ -52,6 +52,7 @@ class Contribution(NamedTuple):
     totals: Mapping[int, list[int]]
     steps: Iterable[Step]
     withdrawn: frozenset[int] = frozenset()  # the labels, TOTAL among them, under which counts were taken back
+    provenance: int = 0
 
 
 class Draft:
@@ -154,6 +155,7 @@ class Draft:
         manifest = self.manifest
         manifest.origins = manifest.origins or [os.urandom(16)]
         manifest.labels |= fresh.labels
+        manifest.provenance |= fresh.provenance
         for label, counts in fresh.totals.items():
             add_totals(manifest.totals, label, counts)
         if manifest.occurrences > MAX_COUNT:

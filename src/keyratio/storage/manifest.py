@@ -11,6 +11,7 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from keyratio.errors import DamagedError, StoreError
 from keyratio.kernel.rows import LAST_KEY, TOTAL
+from keyratio.kernel.tokens import GIVEN, SPLIT_HERE
 from keyratio.settings import MAX_ORDER, Settings
 
 FORMAT = 2
@@ -71,6 +72,7 @@ class Manifest:
     totals: dict[int, list[int]] = field(default_factory=lambda: {TOTAL: no_occurrences()})  # by label, order
     runs: dict[str, list[Run]] = field(default_factory=lambda: {kind: [] for kind in KINDS})  # oldest first
     note_sums: dict[str, int] = field(default_factory=lambda: {CHECKPOINTS: 0, FILES: 0})
+    provenance: int = 0  # of its tokens: SPLIT_HERE, GIVEN, or both
     format: int = field(default_factory=lambda: FORMAT)
 
     @property
@@ -91,7 +93,8 @@ class Manifest:
         return replace(self, runs=runs, **containers)
 
     def without_runs(self) -> Manifest:
-        return Manifest(self.settings, self.frozen, self.exact, self.promoted, self.origins, self.labels, self.totals)
+        empty = Manifest(self.settings)
+        return replace(self, runs=empty.runs, note_sums=empty.note_sums, format=FORMAT)
 
     def encode(self) -> bytes:
         fields = vars(self) | {"settings": asdict(self.settings), "totals": list(self.totals.items())}
@@ -112,6 +115,7 @@ class Manifest:
         fields["settings"] = Settings(**fields["settings"] | {"ngrams": tuple(fields["settings"]["ngrams"])})
         fields["totals"] = dict(fields["totals"])
         fields["runs"] = {kind: [Run(*run) for run in runs] for kind, runs in fields["runs"].items()}
+        fields.setdefault("provenance", SPLIT_HERE | GIVEN)  # format 1 does not say
         return cls(**fields, format=version)
 
 

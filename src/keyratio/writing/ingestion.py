@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from keyratio.errors import Changed, InputError, UsageError
+from keyratio.kernel.tokens import SPLIT_HERE
 from keyratio.reading.source import Source
+from keyratio.reading.understanding import Kind, foreign_keys_note
 from keyratio.wording import counted, printable
-from keyratio.writing.intake import Counted, Outcome
+from keyratio.writing.intake import Counted, Outcome, log
 from keyratio.writing.planning import IF_REWRITTEN, Planner, Round
 from keyratio.writing.visits import Event, Failed, Reached, Visit
-from keyratio.writing.writer import Writer, log
+from keyratio.writing.writer import Writer
 
 Progress = Callable[[int, int], None]
 Count = Callable[[list[Visit]], Generator[Outcome]]
@@ -41,6 +43,8 @@ class Added:
     failed: dict[str, str] = field(default_factory=dict)  # the error of each
     bad_records: int = 0
     stopped: bool = False
+    unmatched: int = 0  # lines that the pattern skipped
+    kinds: list[Kind] = field(default_factory=list)  # how the files were read
 
     def raise_failures(self) -> None:
         if self.failed:
@@ -71,10 +75,6 @@ class Gauge:
         self._done_bytes, self._source = self._done_bytes + (self._source.stamp.size if self._source else 0), None
 
 
-def missing_label_field(source: Source) -> InputError:
-    return InputError(f"{source.path}: no record has a label in {source.reading.label_field!r}; check --label-field")
-
-
 @dataclass
 class Ingestion:
     """One run. A commit falls between records, when `interval` seconds have passed."""
@@ -98,9 +98,9 @@ class Ingestion:
             raise UsageError(f"if_rewritten must be one of {', '.join(IF_REWRITTEN)}, not {if_rewritten!r}")
         writer, added = self.writer, self.added
         self._gauge = Gauge(self.progress)
-        self._has_label_field = False
         with writer.turn(resumable=count is None):
             self._set_due(0)
+            understood = self._understood = writer.intake.understood
             most_files = max(_FEWEST_FILES, writer.budget.memory // _PLAN_BYTES)
             plan = partial(
                 Planner, writer.bookmarks, writer.intake.settings, sources, most_files=most_files, save=writer.commit
@@ -111,13 +111,17 @@ class Ingestion:
                 writer.commit()
             for planned in plan(if_rewritten=if_rewritten, with_siblings=not again).rounds():
                 self._report(planned)
+                if planned.unchanged or any(visit.bookmark.position.end for visit in planned.visits):
+                    understood.used.update(*{source.reading.must_be_used for source in sources})  # in an earlier run
                 self._visit_all(planned.visits, count or self._count_here)
                 if added.stopped:
                     break
                 if len(writer.bookmarks.changes) >= most_files:
                     writer.commit()
             writer.commit()
-            added.ngrams = writer.ngrams
+            added.ngrams, added.kinds = writer.ngrams, understood.kinds() if added.files else []
+        if understood.foreign_keys and writer.connection.manifest().provenance & SPLIT_HERE:
+            self._note(foreign_keys_note(understood.foreign_keys))
         for message in added.failed.values():
             log.info("failed: %r", message)
         added.raise_failures()
@@ -154,13 +158,19 @@ class Ingestion:
             self.added.failed[failure.source.path] = str(failure.error)
 
     def _visit_all(self, visits: list[Visit], count: Count) -> None:
-        """A label field that no file has is a typing mistake, and must not count the files unlabelled."""
+        """An option that no file has a use for is a mistake, and must not count the files without it."""
         self._gauge.all_bytes += sum(visit.source.stamp.size for visit in visits)
-        unlabelled = self._visit(visits, count)
-        if unlabelled and self._has_label_field and not self.added.stopped:
-            unlabelled = self._visit([visit for visit in unlabelled if not visit.source.pipe], count)
-        for visit in [] if self.added.stopped else unlabelled:
-            self._note_failure(Failed(visit.source, missing_label_field(visit.source)))
+        left = self._visit(visits, count)
+        ready = [visit for visit in left if not (visit.source.pipe or self._understood.refusal(visit.source))]
+        if ready and not self.added.stopped:
+            self._visit(ready, count)
+        for source in [] if self.added.stopped else (visit.source for visit in left):
+            if error := self._understood.refusal(source):
+                self._note_failure(Failed(source, error))
+            elif source.pipe:
+                self._note_failure(
+                    Failed(source, InputError(f"{source.path}: an option has no use in it; add it alone"))
+                )
 
     def _count_here(self, visits: list[Visit]) -> Generator[Outcome]:
         return self.writer.intake.count(self._events(visits))
@@ -180,10 +190,11 @@ class Ingestion:
                 yield None
 
     def _visit(self, visits: list[Visit], count: Count) -> list[Visit]:
-        """Return those that were left for want of the label field."""
+        """Return those that were left because an option has found no use yet."""
         self._abandoned: set[str] = set()
-        self._skipped, self._read_records, self._ends_to_come = 0, False, 0
-        by_path, unlabelled = {visit.source.real: visit for visit in visits}, []
+        self._ends_to_come = 0
+        self._start_file()
+        by_path, left = {visit.source.real: visit for visit in visits}, []
         with closing(count(visits)) as outcomes:
             for outcome in outcomes:
                 if outcome and outcome.source.real not in self._abandoned:
@@ -192,27 +203,37 @@ class Ingestion:
                         self._take(outcome, visit)
                     elif isinstance(outcome, Failed):
                         self._fail(outcome)
-                    elif not self._lacks_label_field(visit):
+                    elif not self._has_unused_option(visit):
                         self._reach(outcome, visit)
                     elif outcome.bookmark.finished:
                         self._leave(visit.source)
-                        unlabelled.append(visit)
+                        left.append(visit)
                 if self.writer.between_records and not self._ends_to_come and time.monotonic() >= self._due:
                     self._commit()
         self.writer.keep() if self.writer.between_records else self.writer.abandon()
-        self.added.bad_records += self._skipped
-        return unlabelled
+        self._end_file()
+        return left
 
-    def _lacks_label_field(self, visit: Visit) -> bool:
-        return visit.needs_label_field and self._read_records and not self._has_label_field
+    def _has_unused_option(self, visit: Visit) -> bool:
+        return self._read_records and not visit.source.reading.must_be_used <= self._understood.used
+
+    def _start_file(self) -> None:
+        self._skipped, self._unmatched, self._read_records = 0, 0, False
+
+    def _end_file(self) -> None:
+        self.added.bad_records += self._skipped
+        self.added.unmatched += self._unmatched
+        self._start_file()
 
     def _take(self, outcome: Counted, visit: Visit) -> None:
         source = outcome.source
         self.writer.add(outcome.entries)
         self._skipped += outcome.skipped
-        self._has_label_field |= outcome.has_label_field
+        self._unmatched += outcome.unmatched
+        for note in self._understood.see(outcome.sample):
+            self._note(note)
         self._read_records, self._ends_to_come = True, outcome.companions + 1 if outcome.companions > 0 else 0
-        if source.pipe and not self._lacks_label_field(visit):  # it cannot be read again
+        if source.pipe and not self._has_unused_option(visit):  # it cannot be read again
             self.writer.keep()
         if outcome.error:
             self._fail(Failed(source, outcome.error))
@@ -232,8 +253,7 @@ class Ingestion:
             self._note_waiting(source.path, bookmark.waiting)
             self.writer.keep()
             self._ends_to_come = max(self._ends_to_come - 1, 0)
-            self.added.bad_records += self._skipped
-            self._skipped, self._read_records = 0, False
+            self._end_file()
             if source.pipe:
                 self._commit()
 
@@ -248,7 +268,7 @@ class Ingestion:
         self.writer.abandon()
         self._abandoned.add(source.real)
         self.added.files.pop(source.path, None)
-        self._skipped, self._read_records = 0, False
+        self._start_file()
 
     def _commit(self) -> None:
         started = time.monotonic()

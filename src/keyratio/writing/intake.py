@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,10 +19,14 @@ from keyratio.reading.feeding import Feed
 from keyratio.reading.records import Chunk
 from keyratio.reading.source import Source
 from keyratio.reading.stream import STDIN
+from keyratio.reading.understanding import Sample, Understood
 from keyratio.settings import Settings
 from keyratio.threads import in_order
+from keyratio.wording import printable
 from keyratio.writing.tally import Arena, Entry, Tally
 from keyratio.writing.visits import Event, Failed, Reached, Span, Work
+
+log = logging.getLogger("keyratio")
 
 _MOST_SLABS = 6
 _FILE_WEIGHT = 1024  # so that a parcel holds only so many
@@ -34,7 +39,8 @@ class Counted(NamedTuple):
     entries: list[Entry]
     bytes_read: int = 0
     skipped: int = 0
-    has_label_field: bool = False
+    unmatched: int = 0
+    sample: Sample = Sample()
     error: InputError | None = None
     is_torn: bool = False  # earlier entries hold a part of the bad record
     companions: int = 0  # the number of files after this one whose counts it has too
@@ -65,7 +71,8 @@ class Intake:
         characters = 4 if self.settings.tokenizer == "chars" else 1
         self.chunk_size = max(1024, min(self.budget.chunk, self._limit // 8) // len(self.settings.orders) // characters)
         self.weight_limit = self.chunk_size // 2
-        self.has_label_field = False
+        self.understood = Understood()
+        self.unmatched = 0  # lines, in `read`
         self._held_bytes = 0
         self._arena = Arena(self.budget)
         self._idle: list[tuple[Tokens, SlabMaker]] = []
@@ -88,9 +95,9 @@ class Intake:
         except IndexError:
             return self.workbench()
 
-    def entry(self, tokens: Tokens, maker: SlabMaker, sign: int = 1) -> Entry:
+    def entry(self, tokens: Tokens, maker: SlabMaker, weight: int = 1) -> Entry:
         """Empty a token buffer."""
-        return Entry.of_slab(maker.make(tokens, self._arena.allocate), sign)
+        return Entry.of_slab(maker.make(tokens, self._arena.allocate), weight)._replace(provenance=tokens.provenance)
 
     def count(self, events: Iterable[Event]) -> Generator[Outcome]:
         """The same events in the same order, with the work done."""
@@ -130,13 +137,13 @@ class Intake:
         """None if a file has to be counted alone, such as to locate a bad record."""
         works = [event for event in parcel if isinstance(event, Work)]
         source, format = works[0].source, works[0].chunk.whole[0]  # type: ignore[index]
-        data = format.between_files.join([work.chunk.whole[1] for work in works])  # type: ignore[index]
-        done = list(islice(self._counted(Work(source, Chunk(partial(format.parse, data, 1)))), _MOST_SLABS + 1))
+        load = partial(format.records_of_files, [work.chunk.whole[1] for work in works])  # type: ignore[index]
+        done = list(islice(self._counted(Work(source, Chunk(load))), _MOST_SLABS + 1))
         if len(done) > _MOST_SLABS or any(counted.error or counted.skipped for counted in done):
             return None
         entries = [entry for counted in done for entry in counted.entries]
-        joint = Counted(source, entries, sum(work.bytes_read for work in works), 0, done[0].has_label_field)
-        if source.reading.label_field and not joint.has_label_field:
+        joint = done[-1]._replace(entries=entries, bytes_read=sum(work.bytes_read for work in works))
+        if source.reading.must_be_used - self.understood.used - dict(joint.sample.used).keys():
             return None
         ends = [event for event in parcel if isinstance(event, Reached)]
         return [joint._replace(companions=len(ends) - 1), *ends]
@@ -145,21 +152,30 @@ class Intake:
         source, chunk, sign, bytes_read = work
         assert chunk.load is not None
         records, (tokens, maker) = chunk.load(), self._take_bench()
-        counted = Counted(source, [], bytes_read, 0, records.labels is not None)
+        counted = Counted(source, [], bytes_read, sample=self.understood.sample(source, records, self.settings))
+        met: set[int] = set()
+
+        def noted(entry: Entry) -> list[Entry]:
+            met.update(entry.labels.tolist())
+            return [entry]
+
         feed, skipped = Feed(records, tokens, source.reading, self.weight_limit), 0
         for fault in feed:
             if fault is None:
-                yield counted._replace(entries=[self.entry(tokens, maker, sign)])
+                yield counted._replace(entries=noted(self.entry(tokens, maker, sign)))
             elif source.reading.skip_bad:
                 skipped += sign > 0
             else:
                 counted = counted._replace(error=located(source, *fault), is_torn=feed.is_torn)
                 break
-        entries = [self.entry(tokens, maker, sign)]
-        entries += [Entry.of_table(records.table, self.label_ids, sign)] if records.table else []
+        entries = noted(self.entry(tokens, maker, sign))
+        entries += noted(Entry.of_table(records.table, self.label_ids, sign)) if records.table else []
         tokens.clear()
         self._idle.append((tokens, maker))
-        yield counted._replace(entries=entries, skipped=skipped)
+        sample = counted.sample._replace(labels=frozenset(self.label_ids.names[label] for label in met if label))
+        yield counted._replace(
+            entries=entries, skipped=skipped, unmatched=records.unmatched * (sign > 0), sample=sample
+        )
 
     def read(self, spans: Iterable[Span], see: Callable[[Counted], None] | None = None) -> int:
         """Count all the spans, or raise. Return the number of records skipped."""
@@ -171,7 +187,9 @@ class Intake:
                         raise counted.error
                     self.add(counted.entries)
                     skipped += counted.skipped
-                    self.has_label_field |= counted.has_label_field
+                    self.unmatched += counted.unmatched
+                    for note in self.understood.see(counted.sample):
+                        log.warning("%s", printable(note))
                     if see:
                         see(counted)
         return skipped

@@ -1,4 +1,4 @@
-"""Deciding what is new in each file of a run. docs/ingestion.md gives the rules."""
+"""Deciding what is new in each file of a run. docs/files.md gives the rules."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from keyratio.writing.visits import Failed, Span, Visit
 
 IF_REWRITTEN = ("refuse", "new")
 _MOST_SEARCHES = 100  # of a folder, for a named log that was renamed to who knows what
-_LOG_FORMATS = ("text", "jsonl", "csv", "tsv", "conll")  # which are appended to and rotated
+_LOG_FORMATS = ("text", "jsonl", "csv", "tsv", "conll", "pattern", "fasttext")  # which are appended to and rotated
 
 
 @dataclass
@@ -372,7 +372,10 @@ class Planner:
             self._skip(source, bookmark)
         elif bookmark.role != OWNER:
             self._advance_copy(source, bookmark)
-        elif bookmark.format != "parquet" and 0 < bookmark.position.end == self._files.content(source).size:
+        elif (
+            bookmark.format not in ("parquet", "arrow")
+            and 0 < bookmark.position.end == self._files.content(source).size
+        ):
             self._skip(source, self._bookmarks.put(bookmark._replace(finished=True, owed=False, waiting="")))
         else:
             self._visit(source, bookmark)

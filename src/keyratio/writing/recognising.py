@@ -15,6 +15,7 @@ import numpy as np
 from keyratio.errors import InputError
 from keyratio.reading import names
 from keyratio.reading.source import Source, Stamp
+from keyratio.remote import is_url
 from keyratio.writing.bookmarks import MARK_BYTES, OWNER, SURE_BYTES, Bookmark, Bookmarks, Content
 
 _SURE_MARK = 7  # the place of the mark of the first SURE_BYTES
@@ -268,7 +269,7 @@ def siblings_of(sources: Sequence[Source]) -> list[Source]:
     """The files beside those that were named, into which these may have been rotated."""
     folders: dict[str, dict[str, Source]] = defaultdict(dict)
     for source in sources:
-        if source.named and not source.pipe:
+        if source.named and not (source.pipe or is_url(source.path)):
             folders[os.path.dirname(source.real)][source.name] = source
     found, known = [], {source.stamp.identity for source in sources} if folders else set()
     for folder, named in folders.items():
@@ -277,7 +278,7 @@ def siblings_of(sources: Sequence[Source]) -> list[Source]:
         with suppress(OSError):
             for name in sorted(set(os.listdir(folder)) - named.keys()):
                 live = next(filter(None, map(named.get, [names.live_name(name), *names.originals(name)])), link)
-                if live and not names.is_backup(name):
+                if live and not names.is_backup(name) and live.reading.wants(os.path.join(folder, name)):
                     with suppress(OSError):
                         sibling = Source.at(os.path.join(os.path.dirname(live.real), name), live.reading)
                         if not sibling.pipe and sibling.stamp.identity not in known:

@@ -10,9 +10,10 @@ from keyratio.errors import InputError, UsageError
 from keyratio.reading.source import Source
 from keyratio.storage.manifest import Manifest
 from keyratio.writing.bookmarks import FORMER_OWNER, OWNER, Bookmark, Bookmarks
+from keyratio.writing.intake import log
 from keyratio.writing.recognising import Recogniser
 from keyratio.writing.visits import Span
-from keyratio.writing.writer import Writer, log
+from keyratio.writing.writer import Writer
 
 
 @dataclass

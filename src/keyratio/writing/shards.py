@@ -10,6 +10,7 @@ import numpy as np
 from keyratio.budget import Budget
 from keyratio.kernel.rows import TOTAL, Rows, merge
 from keyratio.labels import LabelIds
+from keyratio.reading.understanding import Sample
 from keyratio.settings import Settings
 from keyratio.storage.draft import Contribution, Step
 from keyratio.storage.manifest import add_totals, no_occurrences
@@ -27,8 +28,10 @@ class Shard:
     labels: Mapping[str, int]
     totals: Mapping[int, list[int]]
     withdrawn: frozenset[int] = frozenset()
+    provenance: int = 0
     skipped: int = 0
-    has_label_field: bool = False
+    unmatched: int = 0
+    samples: Sequence[Sample] = ()
 
 
 class Relabelling:
@@ -45,7 +48,9 @@ class Relabelling:
             for label, counts in shard.totals.items():
                 add_totals(totals, int(table[label]), counts)
             self.joint.withdrawn |= {int(table[label]) for label in shard.withdrawn}
+            self.joint.provenance |= shard.provenance
             self.joint.skipped += shard.skipped
+            self.joint.unmatched += shard.unmatched
         self.joint.totals = totals
 
     def combine(self, parts: Sequence[Part]) -> Part:
@@ -54,7 +59,7 @@ class Relabelling:
         return merge([totals for totals, _ in parts], labelled=False), merge(labelled)
 
     def contribution(self, steps: Iterable[Step]) -> Contribution:
-        return Contribution(self.joint.labels, self.joint.totals, steps, self.joint.withdrawn)
+        return Contribution(self.joint.labels, self.joint.totals, steps, self.joint.withdrawn, self.joint.provenance)
 
 
 def count_in_memory(
@@ -66,12 +71,14 @@ def count_in_memory(
 
     def spill() -> None:
         fresh = intake.tally.drain(part_count)
-        shards.append(Shard(fresh.labels, fresh.totals, fresh.withdrawn))
+        shards.append(Shard(fresh.labels, fresh.totals, fresh.withdrawn, fresh.provenance))
         drained.append(list(in_order(budget, lambda step: step.load(), fresh.steps)))
 
     intake = Intake(replace(settings, max_ledger=None), budget, {}, spill)
     skipped = intake.read(spans)
     spill()
     relabelling = Relabelling(shards, LabelIds({}))  # by name, so that a rerun numbers them alike
-    relabelling.joint.skipped, relabelling.joint.has_label_field = skipped, intake.has_label_field
-    return relabelling.joint, [relabelling.combine(parts) for parts in zip(*drained, strict=True)]
+    joint = replace(
+        relabelling.joint, skipped=skipped, unmatched=intake.unmatched, samples=intake.understood.summaries()
+    )
+    return joint, [relabelling.combine(parts) for parts in zip(*drained, strict=True)]

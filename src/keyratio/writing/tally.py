@@ -18,6 +18,7 @@ from keyratio.errors import UsageError
 from keyratio.kernel.reducing import reduce
 from keyratio.kernel.rows import TOTAL, Integers, Rows, hash_ranges, merge
 from keyratio.kernel.slabs import BUCKETS, Slab, release_freed_memory
+from keyratio.kernel.tokens import GIVEN, SPLIT_HERE
 from keyratio.labels import LabelIds
 from keyratio.reading.records import CountTable
 from keyratio.settings import MAX_COUNT, MAX_ORDER
@@ -76,13 +77,19 @@ class Entry(NamedTuple):
     reduced_bytes: int
     slab: Slab | None = None
     rows: tuple[Rows, Rows] | None = None
+    provenance: int = GIVEN
 
     @classmethod
-    def of_slab(cls, slab: Slab, sign: int = 1) -> Entry:
-        """A sign of -1 takes the occurrences back."""
-        if sign < 0:
-            return cls._of_rows(slab.labels, slab.totals, sign, *reduce([slab], 0, BUCKETS))
-        return cls(slab.labels, slab.totals, sign, slab.nbytes, slab.reduced_bytes, slab)
+    def of_slab(cls, slab: Slab, weight: int = 1) -> Entry:
+        """A weight of -1 takes the occurrences back."""
+        if weight != 1:
+            if int(slab.totals.max()) * weight > MAX_COUNT:
+                raise UsageError(f"the total would pass the limit of {MAX_COUNT:,}; check the weights")
+            remainders, labelled = reduce([slab], 0, BUCKETS)
+            for rows in (remainders, labelled):
+                rows.counts *= abs(weight)
+            return cls._of_rows(slab.labels, slab.totals * abs(weight), weight // abs(weight), remainders, labelled)
+        return cls(slab.labels, slab.totals, 1, slab.nbytes, slab.reduced_bytes, slab)
 
     @classmethod
     def of_table(cls, table: CountTable, label_ids: LabelIds, sign: int = 1) -> Entry:
@@ -155,6 +162,7 @@ class Tally:
             totals,
             _steps(slabs, rows, step_count or min(BUCKETS, 1 << wanted.bit_length())),
             frozenset(np.flatnonzero(met[1]).tolist()),
+            sum({entry.provenance & bit for entry in entries for bit in (SPLIT_HERE, GIVEN)}),
         )
 
 

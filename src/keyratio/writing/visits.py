@@ -81,10 +81,6 @@ class Visit(NamedTuple):
     bookmark: Bookmark
 
     @property
-    def needs_label_field(self) -> bool:
-        return bool(self.source.reading.label_field) and not self.bookmark.position.end
-
-    @property
     def withdrawal(self) -> list[Span]:
         """A last record that had no end is taken back, since what has been appended may continue it."""
         start = self.bookmark.position

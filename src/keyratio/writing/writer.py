@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,10 +16,8 @@ from keyratio.storage.connection import Connection
 from keyratio.storage.draft import Contribution, Draft
 from keyratio.storage.manifest import CHECKPOINTS, FILES
 from keyratio.writing.bookmarks import Bookmark, Bookmarks
-from keyratio.writing.intake import Intake
+from keyratio.writing.intake import Intake, log
 from keyratio.writing.tally import Entry
-
-log = logging.getLogger("keyratio")
 
 
 class Writer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from keyratio.reading.reader import Reader
 
 Dialect = dict[str, Any]  # `format`, `start` of the first record, and whatever else the format has decided
+
+UP_TO_BLANK_LINE = re.compile(rb"(?s).*(?:\n|\r(?!\n))[ \t]*(?:\r?\n|\r(?=[^\n]))")
 
 
 def last_line_end(data: bytes) -> int:
@@ -73,6 +76,23 @@ class Format:
         if len(window) > MAX_RECORD:
             raise reader.refuse(self.too_long)
         yield from ()
+
+    def records(self, data: Any, line: int) -> Records:
+        return self.finished(self.parse(data, line))
+
+    def records_of_files(self, files: list[bytes]) -> Records:
+        """Of several small files at once. Their lines are not told apart."""
+        return self.records(self.between_files.join(files), 1)
+
+    def finished(self, records: Records) -> Records:
+        """What every format's records get."""
+        if self.reading.mask:
+            from keyratio.reading.patterns import masked
+
+            records = records.singly() if records.singly else records
+            records.texts = records.texts._replace(strings=masked(records.texts.strings, self.reading.mask))
+        records.format = self.name
+        return records
 
     def parse(self, data: Any, line: int) -> Records:
         raise NotImplementedError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice, pairwise
 from typing import Any, NamedTuple
@@ -13,16 +14,15 @@ from keyratio.columns import Coded, Strings, Texts, owners
 from keyratio.errors import BadRecord
 from keyratio.kernel.boundaries import count_lines
 from keyratio.kernel.conll import token_lines
-from keyratio.reading.formats import Dialect, Format, decoded
+from keyratio.reading.formats import UP_TO_BLANK_LINE, Dialect, Format, decoded
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records
 
 _TAG = re.compile(r"O|[BIESLUM][-_].+")
-_SURE_TAG = re.compile(r"O|[BIESLUM][-_][^a-z]{2,}|[BI]-.+")
+_SURE_TAG = re.compile(r"O|[BIESLUM][-_][^a-z\d][^a-z]+|[BI]-\D.*")
 _TAG_LIKE = re.compile(r'(?:^|[\t ,;|"])(?:O\b|[BIESLUM][-_])')
 _HINT = re.compile(rb"[OBIESLUM](?:[-_]|(?<=O)\b)")
 _INDEX = re.compile(r"\d+([-.]\d+)?")
-_UP_TO_BLANK_LINE = re.compile(rb"(?s).*(?:\n|\r(?!\n))[ \t]*(?:\r?\n|\r(?=[^\n]))")
 _TAG_HEADINGS = {"tag", "tags", "label", "labels", "ner", "ne", "ner_tag", "ner_tags", "bio", "iob", "entity"}
 _CONLLU_WIDTH = 10
 
@@ -35,6 +35,7 @@ class Layout(NamedTuple):
     width: int
     indexed: bool
     in_misc: bool
+    misc_key: str = ""  # under which CoNLL-U's last column has the tag, besides NE and NER
 
 
 def _cells(line: str) -> list[str]:
@@ -56,6 +57,17 @@ def _mostly(pattern: re.Pattern[str], rows: list[list[str]], column: int) -> boo
 def _is_conllu(rows: list[list[str]]) -> bool:
     shaped = [row for row in rows if len(row) == _CONLLU_WIDTH and _INDEX.fullmatch(row[0])]
     return 2 * sum(row[6] == "_" or row[6].isdigit() for row in shaped) > len(rows)
+
+
+def _misc_key(rows: list[list[str]]) -> str:
+    """The attribute whose values are all tags."""
+    values = defaultdict(set)
+    for name, _, value in (item.partition("=") for row in rows for item in row[-1].split("|")):
+        values[name].add(value)
+    keys = [
+        name for name, tags in values.items() if all(map(_TAG.fullmatch, tags)) and any(map(_SURE_TAG.fullmatch, tags))
+    ]
+    return "" if {"ne", "ner"} & set(map(str.lower, keys)) else next(iter(keys), "")
 
 
 def _tag_comes_first(rows: list[list[str]]) -> bool:
@@ -82,7 +94,11 @@ def looks_tagged(head: bytes) -> bool:
     columns = [-1, *range(1, min(max(map(len, rows), default=0), 63))]
     return _tag_comes_first(rows) or any(
         _mostly(_TAG, rows, column)
-        and any(_SURE_TAG.fullmatch(row[column]) for row in rows if len(row) > max(column, 1))
+        and any(
+            _SURE_TAG.fullmatch(row[column])
+            for row in rows
+            if len(row) > max(column, 1) and (column < 0 or row[column] == "O")
+        )
         for column in columns
     )
 
@@ -116,7 +132,7 @@ class Conll(Format):
         indexed = token != 1 and width > 2 and _mostly(_INDEX, rows, 0) and min(numbers, default=2) <= 1
         first = token - 1 if token else int(indexed)
         if _is_conllu(rows) and tag in (None, _CONLLU_WIDTH) and not _mostly(_TAG, rows, _CONLLU_WIDTH - 1):
-            return Layout(first, _CONLLU_WIDTH - 1, width, True, True)
+            return Layout(first, _CONLLU_WIDTH - 1, width, True, True, _misc_key(rows))
         if tag:
             return Layout(first, tag - 1, width, indexed, False)
         tagged = [column for column in range(first + 1, min(width, 63)) if _mostly(_TAG, rows, column)]
@@ -124,11 +140,11 @@ class Conll(Format):
             return Layout(first, -1, width, indexed, False)
         if len(tagged) > 1:
             columns = " and ".join(str(column + 1) for column in tagged)
-            raise BadRecord(f"columns {columns} all hold tags; choose one with --tag-column")
+            raise BadRecord(f"columns {columns} all hold tags; choose one, as with --tag-column {tagged[0] + 1}")
         return Layout(first, tagged[0], width, indexed, False)
 
     def complete(self, data: bytes) -> int:
-        match = _UP_TO_BLANK_LINE.match(data)
+        match = UP_TO_BLANK_LINE.match(data)
         return match.end() if match else 0
 
     def is_half_written(self, tail: bytes) -> bool:
@@ -160,5 +176,11 @@ class Conll(Format):
             for number, (first, stop) in zip(islice(numbers, 1, None), pairwise(bounds.tolist()), strict=True):
                 yield {"line": number, "text": " ".join(words[first:stop])}
 
-        records.fields = sentences
+        column = (
+            f"the {layout.misc_key or 'NE'} attribute" if layout.in_misc else f"column {layout.tag + 1 or layout.width}"
+        )
+        records.fields, records.used = (
+            sentences,
+            {"token_column": f"column {layout.token + 1}", "tag_column": column, "contexts": ""},
+        )
         return records

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from keyratio.errors import BadRecord
 from keyratio.kernel import boundaries
-from keyratio.reading.fields import choices, no_such_field
+from keyratio.reading.fields import no_such_field
 from keyratio.reading.formats import Dialect, decoded, last_line_end
 from keyratio.reading.formats.tables import HEADER_SEARCH_ROWS, SEPARATORS, Row, Rows, after_line, rows_of, trimmed
-from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, Reading, plain
+from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, Reading, choices, plain
 from keyratio.reading.records import Chunk, Records
 from keyratio.reading.stream import Position
 from keyratio.reading.tabulating import Tabulator
@@ -29,6 +29,7 @@ _NUMBER = re.compile(r"[-+]?\d[\d.,_' \xa0\u202f]*(e\+?\d+)?", re.IGNORECASE)
 _Columns = tuple[int, int, int | None]  # of the count; and where the key's cells start and stop
 _COUNT_FIRST = 0, 1, None  # as `uniq -c` writes it
 _COUNT_LAST = -1, 0, -1
+_SUMS = ("total", "totals", "grand total", "sum", "all", "合計")
 
 
 def _is_number(cell: str) -> bool:
@@ -48,10 +49,12 @@ def _rows(data: bytes, separator: str) -> Iterator[Row]:
 
 
 class Counts(Rows):
-    """A key and its count on each row. With a stated total, the whole file is one record."""
+    """A key and its count on each row. The whole file is one record, since a total depends on all of it."""
 
     @classmethod
     def sniff(cls, head: bytes, format: str, reading: Reading) -> Dialect:
+        if reading.mask:
+            raise BadRecord("a table of counts has no text for --mask; leave that out")
         for separator in (*SEPARATORS, " "):
             rows = list(islice(_rows(head, separator), HEADER_SEARCH_ROWS))
             numeric = [row for row in rows if len(row.cells) > 1 and any(map(_is_number, row.cells))]
@@ -67,10 +70,36 @@ class Counts(Rows):
                     "columns": columns,
                     "width": len(cells) * (separator != " "),
                 }
-        if reading.count_field:
-            raise no_such_field([reading.count_field], rows[0].cells if rows else [], "--count-field")
-        first, last = (sum(_is_number(trimmed(row.cells)[end]) for row in numeric) for end in (0, -1))
-        return dialect | {"columns": _COUNT_FIRST if first > last else _COUNT_LAST}
+        if not all(
+            name.isdecimal() and int(name) for name in filter(None, (reading.count_field, *reading.text_fields))
+        ):
+            wanted = "--count-field" if reading.count_field else "--text-field"
+            raise no_such_field([reading.count_field or reading.text_fields[0]], rows[0].cells if rows else [], wanted)
+        data = [trimmed(row.cells) for row in numeric]
+        first, last = (sum(_is_number(cells[end]) for cells in data) for end in (0, -1))
+        number, *key = _COUNT_FIRST if first > last else _COUNT_LAST
+        if reading.count_field or reading.text_fields:
+            number = int(reading.count_field or number + 1) - 1
+            key = (
+                [int(reading.text_fields[0]) - 1, int(reading.text_fields[-1])]
+                if reading.text_fields
+                else [0, number]
+                if number
+                else key
+            )
+        elif (
+            len(data) > 1
+            and (width := len(data[0])) > 2
+            and (ranks := [at for at in (0, 1) if all(_is_number(cells[at]) for cells in data)])
+            and (len(ranks) > 1 or first == last)
+        ):
+            words, count = (3, 2) if len(ranks) > 1 else (2, width)
+            raise BadRecord(
+                f"more than one column holds numbers; pass --no-header --text-field {words} --count-field {count}"
+            )
+        titles = [row for row in rows if not numeric or row.start < numeric[0].start]
+        is_titled = numeric and separator != " " and all(len(trimmed(row.cells)) == 1 for row in titles)
+        return dialect | {"columns": (number, *key), "start": numeric[0].start if is_titled else 0}
 
     @staticmethod
     def _columns_named_by(cells: list[str], reading: Reading) -> _Columns | None:
@@ -81,9 +110,9 @@ class Counts(Rows):
             return None
         others = names[:count] + names[count + 1 :]
         all_are_the_key = len(others) == 1 or all(re.fullmatch(r"\D+\d", name) for name in others)  # w1, w2
-        if all_are_the_key and reading.text_field is None and count in (0, len(others)):
+        if all_are_the_key and not reading.text_fields and count in (0, len(others)):
             return _COUNT_LAST if count else _COUNT_FIRST
-        wanted = choices(reading.text_field, KEY_NAMES)
+        wanted = reading.text_fields or KEY_NAMES
         if (key := _column(names, wanted)) is None:
             raise no_such_field(wanted[:1], cells, "--text-field")
         return count, key, key + 1
@@ -101,18 +130,30 @@ class Counts(Rows):
     def parse(self, data: Any, line: int, tabulator: Tabulator | None = None) -> Records:
         assert tabulator is not None
         (number, *key), separator, faults = self.dialect["columns"], self.dialect["separator"], []
+        notes = []
         for row in _rows(data := bytes(data), separator):
             try:
                 if len(cells := trimmed(row.cells)) < max(2, number + 1):
                     raise BadRecord(f"{cells[0]!r:.60} is not a key and a count; remove it, or add its count")
                 if 0 < self.dialect["width"] < len(cells):
                     raise BadRecord(f"the row has more cells than the header; quote any that holds {separator!r}")
-                tabulator.add(" ".join(cells[slice(*key)]), self._number(cells[number].strip()))
+                spelled, count = " ".join(cells[slice(*key)]), self._number(cells[number].strip())
+                if spelled.strip(" :").lower() in _SUMS and tabulator.is_sum(count):
+                    notes.append(f"the row {spelled!r} is the sum of those above it, so it was left out")
+                else:
+                    tabulator.add(spelled, count)
             except BadRecord as fault:
                 faults.append((line + boundaries.count_lines(data[: row.start]), fault))
                 if not self.reading.skip_bad:  # so that the table holds just what came before
                     break
-        return _with_table(faults, tabulator)
+        records = _with_table(faults, tabulator)
+        records.format, records.notes = self.name, notes
+        records.used = dict.fromkeys(["header", *(f"text_field {name}" for name in self.reading.text_fields)], "")
+        records.used |= {
+            "count_field": f"column {number + 1}" if number >= 0 else "the last column",
+            "separator": separator,
+        }
+        return records
 
     def _number(self, cell: str) -> int:
         """5,000 and 5.0e3 are plain. 5.000, and 5,000 where semicolons separate, could be 5."""
@@ -131,15 +172,14 @@ class Counts(Rows):
         total, tabulator = self.reading.total, Tabulator(reader.settings, self.reading.labels)
         reader.size = reader.size // 4 + 1  # they take far more memory as Python objects than in the file
         for chunk in super().chunks(reader, start, verify):
-            load: Any = chunk and chunk.load and partial(_same, chunk.load(tabulator))  # type: ignore[call-arg]
-            yield Chunk(load, chunk.position if total is None else None) if chunk else None
-        if total is not None:
-            try:
-                tabulator.state_total(total if reader.stream.offset and not reader.skimming else None)
-            except BadRecord as fault:
-                raise reader.refuse(fault) from None
-            end = reader.stream.position(settled=False)._replace(settled=0, line=1)
-            yield Chunk(partial(_with_table, [], tabulator), end)
+            parsed: Any = chunk and chunk.load and self.parse(*chunk.load.args, tabulator=tabulator)  # type: ignore[attr-defined, misc]
+            yield Chunk(parsed and partial(_same, parsed)) if chunk else None
+        try:
+            tabulator.state_total(total if reader.stream.offset and not reader.skimming else None)
+        except BadRecord as fault:
+            raise reader.refuse(fault) from None
+        end = reader.stream.position(settled=False)._replace(settled=start.settled, line=start.line)
+        yield Chunk(partial(_with_table, [], tabulator) if total is not None else None, end)
 
 
 def _same(records: Records) -> Records:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -102,56 +102,89 @@ class JsonLines(Format):
         return self._records(Strings(data, starts[kept], stops[kept]), lambda record: line + int(kept[record]))
 
     def _records(self, values: Strings, line_of: Callable[[int], int]) -> Records:
-        def each() -> list[Any]:
-            return [_value(decoded(raw)) if raw.strip() else fields.BLANK for raw in values.each()]
+        def each() -> Iterator[Any]:
+            return (_value(decoded(raw)) if raw.strip() else fields.BLANK for raw in values.each())
 
         records = None
         with suppress(pa.ArrowException, BadRecord):
             records = self._by_arrow(values, line_of)
         records = records or fields.python_records(each(), line_of, self.reading)
-        records.fields = lambda: [
-            None if value is fields.BLANK else fields.as_fields(value, self.reading) for value in each()
-        ]
+        records.fields = lambda: (
+            None if one is fields.BLANK else fields.as_fields(one, self.reading) for one in each()
+        )
         return records
 
     def _by_arrow(self, values: Strings, line_of: Callable[[int], int]) -> Records | None:
         """Arrow validates the records and parses the text. Labels repeat, so each distinct one is parsed once."""
         members, reading = _Members(values), self.reading
         paths = fields.find_paths(members.names, reading)
-        if members.others or not paths.text:
+        if members.others or not paths.texts or len(paths.texts) < len(reading.text_fields):
             return None
-        text, tags, spans = (_openings(members.column(path)) if path else set() for path in (paths.text, *paths[2:]))
-        labels = members.column(paths.label) if paths.label else None
-        rivals = fields.find_paths(tuple(set(members.names) - {path[0] for path in paths if path}), reading)
-        has_spans = bool(spans - {"", "n"}) and (reading.spans_field or "[" in spans)
-        if "" in text or any(rivals[1:]) or (rivals.text and "" in tags) or (has_spans and "[" not in text):
+        tags, spans = (_openings(members.column(path)) - {"n"} if path else set() for path in (paths.tags, paths.spans))
+        rivals = fields.find_paths(tuple(set(members.names) - {path[0] for path in paths.all}), reading)
+        has_spans = bool(spans - {""}) and (reading.spans_field or "[" in spans)
+        if any(rivals[1:4]) or any(rivals.where.values()) or (rivals.texts and ("" in tags or reading.text_fields)):
             return None
-        types = {paths.text[0]: _type(paths.text, "[" in text)}
-        if is_tagged := bool(tags - {"", "n"}) and ("[" in text or reading.tags_field):
-            types.setdefault(paths.tags[0], _type(paths.tags, True))
+        shape: dict[str, Any] = {}
+        for path in paths.texts.values():
+            if (openings := _shape_along(path, members, shape)) is None or (has_spans and "[" not in openings):
+                return None
+        is_tagged = bool(tags - {""}) and (reading.tags_field or "[" in (openings or ()))
+        if is_tagged and _shape_along(paths.tags, members, shape, pa.int64() if reading.tag_names else None) is None:
+            return None
         lines = members.without_nans()
         lines = joined(values._replace(data=lines), b"\n") if self.name == "json" else lines
         table = pyarrow.json.read_json(
             pa.BufferReader(pa.py_buffer(lines)),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=pa.schema(types.items()), unexpected_field_behavior="ignore"),
+            pyarrow.json.ParseOptions(explicit_schema=pa.schema(_type(shape)), unexpected_field_behavior="ignore"),
             pa.system_memory_pool(),
         ).combine_chunks()
-        tagged = fields.arrow_column(table, paths.tags) if is_tagged else None
-        if len(table) != len(values.starts) or (is_tagged and tagged is None):
+        if len(table) != len(values.starts):
             return None
-        coded = labels and _openings(labels) != {""} and Coded.of_strings(labels, lambda raw: raw and _value(raw))
-        return fields.arrow_records(fields.arrow_column(table, paths.text), tagged, coded or None, line_of, reading)
+        labels, *conditions = (
+            _coded(members.column(path)) if path else None for path in (paths.label, *paths.where.values())
+        )
+        if any(
+            path[1:] and coded is None
+            for path, coded in zip((paths.label, *paths.where.values()), (labels, *conditions), strict=True)
+        ):
+            return None  # it may lie within a list
+        paths = paths._replace(
+            tags=paths.tags if is_tagged else [], spans=paths.spans if reading.spans_field else [], where={}
+        )
+        records = fields.arrow_records(table, paths, labels, line_of, reading)
+        fields.keep_where(records, dict(zip(reading.conditions, conditions, strict=True)), reading)
+        return records
 
 
-def _type(path: fields.Path, is_list: bool) -> Any:
-    return (
-        pa.struct([(path[1], _type(path[1:], is_list))])
-        if path[1:]
-        else pa.list_(pa.string())
-        if is_list
-        else pa.string()
-    )
+def _coded(values: Strings) -> Coded | None:
+    return None if _openings(values) == {""} else Coded.of_strings(values, lambda raw: raw and _value(raw))
+
+
+def _shape_along(path: fields.Path, members: _Members, shape: dict[str, Any], item: Any = None) -> set[str] | None:
+    """Add to `shape` what Arrow must expect on the way to a field. Return how its values open, if all have it."""
+    for depth, name in enumerate(path, 1):
+        openings = _openings(members.column(path[:depth]))
+        rest = [name for name in path[depth:] if name != "*"]
+        if "" in openings or ("[" in openings and len(rest) > 1) or (name in shape and not rest):
+            return None
+        if not rest:
+            shape[name] = [item or pa.string()] if "[" in openings else pa.string()
+            return openings
+        inner = shape.setdefault(name, [{}] if "[" in openings else {})
+        if not isinstance(shape := inner[0] if isinstance(inner, list) else inner, dict):
+            return None
+        if "[" in openings:
+            shape[rest[0]] = pa.string()
+            return set()
+    return None
+
+
+def _type(shape: Any) -> Any:
+    if isinstance(shape, dict):
+        return pa.struct([(name, _type(inner)) for name, inner in shape.items()])
+    return pa.list_(_type(shape[0])) if isinstance(shape, list) else shape
 
 
 class Json(JsonLines):

@@ -5,23 +5,28 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyratio.columns import Coded, Faults, Strings
+from keyratio.columns import Coded, Faults, Strings, as_arrow
 from keyratio.errors import BadRecord
 from keyratio.kernel import boundaries
 from keyratio.kernel.boundaries import MISQUOTED, PLAIN, SPARE
 from keyratio.kernel.strings import joined
-from keyratio.labels import label_name
+from keyratio.labels import typed_cell
 from keyratio.reading import fields
 from keyratio.reading.formats import Dialect, Format, decoded, last_line_end
-from keyratio.reading.options import TEXT_NAMES, Reading, plain
+from keyratio.reading.lookalikes import likeliest_text
+from keyratio.reading.options import Reading, plain
 from keyratio.reading.records import MAX_RECORD, Records
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_ROWS = 30
+_UNQUOTED = "some quotes were read as text, since their lines are whole rows; if they do enclose cells, save it as CSV"
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_ITEM, _WITH_COMMAS = re.compile(rf"{_QUOTED.pattern}|\S+"), re.compile(",")
 
 
 class Row(NamedTuple):
@@ -99,10 +104,19 @@ class Table(Rows):
             start, width, raw = 0, max((len(row.cells) for row in heads[separator][:1]), default=0), b""
             names = [str(number + 1) for number in range(width)]
         try:
-            fields.require_paths(tuple(names), reading)
+            paths = fields.require_paths(tuple(names), reading)
         except BadRecord as fault:
             raise BadRecord(str(fault), max(boundaries.count_lines(head[:start]) - 1, 0)) from None
-        return {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
+        dialect = {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
+        if head.find(b"[", start, start + 4096) < 0:
+            return dialect
+        rows = [dict(zip(names, row.cells, strict=False)) for row in _head_rows(head[start:], separator)]
+        columns = {
+            path[0]: [row[path[0]] for row in rows if row.get(path[0])] for path in paths.all if path != paths.label
+        }
+        listed = {name: list(map(_as_list, cells)) for name, cells in columns.items()}
+        lists = [name for name, cells in listed.items() if cells and all(isinstance(cell, list) for cell in cells)]
+        return dialect | ({"lists": lists} if lists else {})
 
     def can_join(self, data: bytes) -> bool:
         return b'"' not in data or bool(self.scan(data, final=True)[0][2].max(initial=0) < MISQUOTED)
@@ -122,10 +136,28 @@ class Table(Rows):
             return Records.of_faults([])
         names = self.dialect["names"]
         paths = fields.find_paths(tuple(names), self.reading)
-        table = self._read(tidy, [names.index(path[0]) for path in paths[:2] if path])
-        labels = Coded.of_strings(Strings.of_arrow(table.column(1).chunk(0)), _typed) if paths.label else None
-        records = fields.arrow_records(table.column(0).chunk(0), None, labels, line_of, self.reading)
-        records.faults, records.fields = faults, lambda: self._fields(tidy, paths)
+        used = list(dict.fromkeys(path[0] for path in paths.all))
+        table = self._read(tidy, list(map(names.index, used))).rename_columns(used)
+
+        def coded(path: fields.Path) -> Coded | None:
+            return Coded.of_strings(Strings.of_arrow(as_arrow(table.column(path[0]))), _label_cell) if path else None
+
+        try:
+            if "lists" in self.dialect:
+                raise BadRecord("cells that hold lists take a record at a time")
+            records = fields.arrow_records(
+                table, paths._replace(tags=[], spans=[]), coded(paths.label), line_of, self.reading
+            )
+            fields.keep_where(records, {name: coded(path) for name, path in paths.where.items()}, self.reading)
+        except BadRecord:
+            records = fields.python_records(self._fields(tidy, paths), line_of, self.reading)
+        records.faults |= faults
+        if self.dialect["separator"] == "\t" and (kinds == MISQUOTED).any():
+            records.notes.append(_UNQUOTED)
+        if records.is_left_out is not None:
+            records.is_left_out[list(faults)] = False
+        records.used |= {"separator": self.dialect["separator"]} | ({} if self.reading.header else {"header": ""})
+        records.fields = lambda: self._fields(tidy, paths)
         return records
 
     def _read(self, rows: Any, columns: list[int]) -> Any:
@@ -167,7 +199,12 @@ class Table(Rows):
         columns = (map(decoded, column.to_pylist()) for column in self._read(rows, [*range(len(names))]).columns)
         for cells in zip(*columns, strict=True):
             found = dict(zip(names, cells, strict=True))
-            yield found | {name: _typed(found[name]) for name in paths.label[:1]}
+            lists = {name: _as_list(found[name]) if found[name] else None for name in self.dialect.get("lists", ())}
+            yield (
+                found
+                | {path[0]: _label_cell(found[path[0]]) for path in (paths.label, *paths.where.values()) if path}
+                | lists
+            )
 
 
 def _head_rows(head: bytes, separator: str) -> list[Row]:
@@ -177,26 +214,46 @@ def _head_rows(head: bytes, separator: str) -> list[Row]:
 
 def _find_header(head: bytes, reading: Reading, usual: str) -> tuple[str, Row]:
     """The first row that names the text and is as wide as the rows below it; titles may come before."""
-    wanted = fields.choices(reading.text_field, TEXT_NAMES)
+    wanted = [name.partition(".")[0] for name in fields.text_choices(reading)] + list(reading.text_fields)
     names, first_line = set(map(plain, wanted)), re.match(rb"[^\r\n]*", head)[0]  # type: ignore[index]
-    if b'"' not in first_line and len(cells := decoded(first_line).split(usual)) > 1 and names & set(map(plain, cells)):
+    if (
+        b'"' not in first_line
+        and _filled(cells := decoded(first_line).split(usual)) > 1
+        and names & set(map(plain, cells))
+    ):
         return usual, Row(0, len(first_line), cells)
     heads, found = {separator: _head_rows(head, separator) for separator in SEPARATORS}, []
+    titles: set[int] = set()
     for separator, rows in heads.items():
         for at, row in enumerate(rows):
+            below = rows[at + 1].cells if at + 1 < len(rows) else []
+            is_title = _filled(row.cells) == 1 < _filled(below) and names & set(map(plain, below))
+            titles.update([row.start] if is_title else [])
             if names & set(map(plain, row.cells)):
-                fits = at + 1 == len(rows) or len(trimmed(rows[at + 1].cells)) <= len(row.cells)
+                fits = len(trimmed(below)) <= len(row.cells)
                 found.append(((row.start, not fits, -len(row.cells), separator != usual), separator, row))
     if found:
-        return min(found)[1:]
+        return min(one for one in found if one[2].start not in titles)[1:]
     widest = max(
         (row for rows in heads.values() for row in rows[:1]), key=lambda row: len(row.cells), default=Row(0, 0, [])
     )
+    below = next((rows[1].cells for rows in heads.values() if rows[1:] and rows[0] == widest), [])
+    likeliest = likeliest_text(dict(zip(map(str.strip, widest.cells), below, strict=False)))
+    if likeliest and likeliest.count(" ") > 2 and not reading.text_field:  # the first row is data too
+        place = [cell.strip() for cell in widest.cells].index(likeliest) + 1
+        raise BadRecord(
+            f"the table seems to have no header; pass --no-header --text-field {place}, "
+            "and --label-field with a column's number"
+        )
+    missing = fields.no_such_field(fields.text_choices(reading), widest.cells, "--text-field", likeliest)
     raise BadRecord(
-        f"{fields.no_such_field(wanted, widest.cells, '--text-field')}. Without a header, pass --no-header and "
-        "column numbers; for keys with counts, --format counts",
+        f"{missing}. Without a header, pass --no-header and column numbers; for keys with counts, --format counts",
         boundaries.count_lines(head[: widest.start]),
     )
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
 
 
 def _evenness(rows: list[Row]) -> tuple[bool, int]:
@@ -205,9 +262,20 @@ def _evenness(rows: list[Row]) -> tuple[bool, int]:
     return min(widths, default=0) > 1, -len(widths)
 
 
-def _typed(cell: str) -> str | None:
-    """A label as it was before a spreadsheet or pandas wrote it down: TRUE is true, and 1.0 is 1."""
-    word = cell.strip().lower()
-    if re.fullmatch(r"-?\d{1,15}\.0+|-?\d(\.\d+)?e\+0\d", word):
-        return label_name(float(word))
-    return word if word in ("true", "false") else None if cell.strip() == "NaN" else cell
+def _as_list(cell: str) -> Any:
+    """A list as pandas, NumPy or JSON writes one in a cell; or else the cell."""
+    if cell[:1] == "[" and cell[-1:] == "]":
+        import ast
+        import json
+
+        spaced = cell if _WITH_COMMAS.search(_QUOTED.sub("", cell)) else f"[{','.join(_ITEM.findall(cell[1:-1]))}]"
+        for parse, text in ((json.loads, cell), (ast.literal_eval, spaced)):
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+                if isinstance(found := parse(text), list):
+                    return found
+    return cell
+
+
+def _label_cell(cell: str) -> Any:
+    found = _as_list(cell)
+    return typed_cell(found) if found is cell else found

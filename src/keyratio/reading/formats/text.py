@@ -1,41 +1,84 @@
-"""Plain text: a record is a line, of any length."""
+"""Plain text: a record is a line, a paragraph or the whole file, of any length."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keyratio.columns import Strings, Texts
+from keyratio.columns import Strings, Texts, bounds_of
 from keyratio.errors import BadRecord
 from keyratio.kernel import boundaries
 from keyratio.kernel.splitting import last_boundary
 from keyratio.kernel.tokens import MAX_TOKEN, TOKEN_TOO_LONG
-from keyratio.reading.formats import Format, decoded
+from keyratio.reading.formats import UP_TO_BLANK_LINE, Format, decoded
 from keyratio.reading.records import Chunk, Records
 from keyratio.settings import Settings
 
 if TYPE_CHECKING:
     from keyratio.reading.reader import Reader
 
+_LINE_END = rb"(?:\r\n|\n|\r(?!\n))"
+_ENDS = {"line": re.compile(rb"[\r\n]"), "paragraph": re.compile(rb"%s(?:[ \t]*%s)+" % (_LINE_END, _LINE_END))}
+_LINE_ENDS_AS_SPACES = bytes.maketrans(b"\r\n", b"  ")
+
 Piece = tuple[bytes, Sequence[str]] | BadRecord | None  # text with the tokens before it, a fault, or a pause
 
 
 class Text(Format):
     is_splittable = True
-    between_files = b"\n"
+    between_files = b"\n\n"
+
+    def complete(self, data: bytes) -> int:
+        if self.reading.unit == "line":
+            return super().complete(data)
+        match = UP_TO_BLANK_LINE.match(data) if self.reading.unit == "paragraph" else None
+        return match.end() if match else 0
+
+    def _first_end(self, data: bytes) -> int | None:
+        if self.reading.unit == "file" or (b"\n" not in data and b"\r" not in data):
+            return None
+        match = _ENDS[self.reading.unit].search(data)
+        return match.start() if match else None
+
+    def _unwrapped(self, data: Any) -> Any:
+        return data if self.reading.unit == "line" else bytes(data).translate(_LINE_ENDS_AS_SPACES)
 
     def parse(self, data: Any, line: int) -> Records:
-        """Line ends break n-grams anyway, so the kernel takes all the lines as one text."""
-        return Records(_one_text(data), line.__add__, singly=partial(self._by_line, data, line))
+        if self.reading.unit == "line":  # line ends break n-grams anyway, so the kernel takes all as one text
+            lines = partial(self._one_by_one, data, lambda: boundaries.lines(data), line.__add__)
+            return Records(_one_text(data), line.__add__, singly=lines)
+        breaks = _ENDS["paragraph"].finditer(data) if self.reading.unit == "paragraph" else ()
+        edges = [0, *(edge for match in breaks for edge in match.span()), len(data)]
+        starts, stops = (
+            np.array([pair for pair in zip(edges[::2], edges[1::2], strict=True) if pair[0] < pair[1]], np.int64)
+            .reshape(-1, 2)
+            .T.copy()
+        )
+        numbers = list(
+            accumulate((boundaries.count_lines(data[a:b]) for a, b in pairwise([0, *starts.tolist()])), initial=line)
+        )
+        return self._one_by_one(self._unwrapped(data), lambda: (starts, stops), lambda at: numbers[at + 1])
 
-    @staticmethod
-    def _by_line(data: Any, line: int) -> Records:
-        lines = Strings(data, *boundaries.lines(data))
-        fields = ({"line": number, "text": decoded(text)} for number, text in enumerate(lines.each(), line))
-        return Records(Texts.of_strings(lines), line.__add__, fields=lambda: fields)
+    def records_of_files(self, files: list[bytes]) -> Records:
+        if self.reading.unit != "file":
+            return super().records_of_files(files)
+        ends = bounds_of(np.array(list(map(len, files))))
+        return self.finished(self._one_by_one(self._unwrapped(b"".join(files)), lambda: (ends[:-1], ends[1:]), int))
+
+    def _one_by_one(self, data: Any, ends: Callable[[], Any], line_of: Callable[[int], int]) -> Records:
+        texts = Strings(data, *ends())
+        records = Records(Texts.of_strings(texts), line_of, used=self._used, format=self.name)
+        records.fields = lambda: ({"line": line_of(at), "text": decoded(text)} for at, text in enumerate(texts.each()))
+        return records
+
+    @property
+    def _used(self) -> dict[str, str]:
+        return {} if self.reading.unit == "line" else {"unit": self.reading.unit}
 
     def long_record(self, reader: Reader, window: bytes) -> Iterator[Chunk | None]:
         if reader.whole_records:
@@ -48,7 +91,20 @@ class Text(Format):
             if isinstance(piece, BadRecord):
                 yield Chunk(partial(Records.of_faults, [(line, piece)]))
             elif piece is None or not reader.skimming:
-                yield Chunk(partial(Records, _one_text(piece[0]), line.__add__, context=piece[1])) if piece else None
+                yield (
+                    Chunk(
+                        partial(
+                            Records,
+                            _one_text(piece[0]),
+                            line.__add__,
+                            context=piece[1],
+                            used=self._used,
+                            format=self.name,
+                        )
+                    )
+                    if piece
+                    else None
+                )
 
     def _pieces(self, reader: Reader) -> Iterator[Piece]:
         """A long line, in pieces that end between tokens. After a fault, the rest of it is passed over."""
@@ -57,16 +113,18 @@ class Text(Format):
         while True:
             stream.fill(wanted)
             window = stream.buffer[:wanted]
-            end = min((at for at in map(window.find, (b"\n", b"\r")) if at >= 0), default=None)
+            end = self._first_end(window)
             last = end is not None or (stream.ended and len(window) == len(stream.buffer))
             cut, following = len(window) if end is None else end, context
             try:
                 if not is_faulty and (not last or (end is None and reader.waits(self))):
-                    cut, following = _cut_line(window, context, reader.settings)
+                    cut, following = _cut_line(
+                        self._unwrapped(window.rstrip() or window[:-8]), context, reader.settings
+                    )
             except BadRecord as fault:
                 is_faulty = True
                 yield fault
-            if (text := bytes(stream.take(cut))) and not is_faulty:
+            if (text := bytes(self._unwrapped(stream.take(cut)))) and not is_faulty:
                 yield text, context
             if last:
                 return

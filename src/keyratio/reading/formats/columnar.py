@@ -1,0 +1,215 @@
+"""Parquet and Arrow files, a batch of rows at a time. Messages number their rows as lines."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from pyarrow._parquet import ParquetReader  # pyarrow.parquet is slow to import, and offers no choice of memory pool
+
+from keyratio.columns import Strings, is_list
+from keyratio.errors import BadRecord
+from keyratio.reading import fields
+from keyratio.reading.formats import Format
+from keyratio.reading.records import Chunk, Records
+from keyratio.reading.stream import Position
+
+if TYPE_CHECKING:
+    from keyratio.reading.reader import Reader
+
+Batches = Callable[[list[str], int, int, int], Iterator[Any]]  # of these columns, from a row to a row, of this size
+
+_POOL = pa.system_memory_pool()
+_WORST_CASE_CHUNKS = 8
+_LEAST_ROW_BYTES = 96  # that a record takes in our own columns
+_FEW_ROWS = 32
+
+
+class Columnar(Format):
+    """Rows lie all over such a file, so its digest covers it whole, and its progress is in rows."""
+
+    def has_its_end(self, head: bytes, tail: bytes) -> bool:
+        raise NotImplementedError
+
+    def open(self, file: Any) -> tuple[Any, int, Batches]:
+        """The schema, the number of rows, and a way to read them."""
+        raise NotImplementedError
+
+    def chunks(self, reader: Reader, start: Position, verify: bool) -> Iterator[Chunk | None]:
+        stream, row, file = reader.stream, start.line, reader.stream.whole_file()
+        whole = stream.position(settled=True)
+        if reader.may_wait and not self.has_its_end(stream.head, stream.tail):
+            reader.waiting = "it has no footer yet"
+            yield Chunk(None, Position())
+            return
+        try:
+            schema, count, batches = self.open(file)
+            paths = fields.require_paths(tuple(schema.names), self.reading)
+            names = schema.names if reader.whole_records else list({path[0] for path in paths.all})
+            stop, parse = reader.stop.line if reader.stop else count + 1, self._parser(schema, paths)
+            for batch in () if reader.skimming else batches(names, row - 1, stop - 1, 3 * reader.size):
+                load, row = partial(parse, batch, row), row + len(batch)
+                yield Chunk(load, whole._replace(line=row), held_bytes=2 * _held_bytes())  # buffers grow by copying
+        except BadRecord as fault:
+            raise reader.refuse(fault, 1) from None
+        except (pa.ArrowException, OSError) as error:
+            cause = f"not readable as {self.name.title()} ({str(error).strip()}); is it undamaged?"
+            raise reader.refuse(cause, row) from None
+        finally:
+            file.close() if file is not stream.file else None
+        yield Chunk(None, whole._replace(line=stop))
+
+    def _parser(self, schema: Any, paths: fields.Paths) -> Callable[[Any, int], Records]:
+        reading, classes = self.reading, _class_names(schema, paths.label)
+        reading = replace(reading, tag_names=reading.tag_names or _class_names(schema, paths.tags))
+        others = (
+            field.name for field in schema if field.name not in paths.tags and "O" in _class_names(schema, [field.name])
+        )
+        notes = [
+            f"the field {name!r} holds tags, which were not used; to use them, pass --tags-field {name}"
+            for name in others
+        ]
+        notes *= not paths.tags and reading.contexts != "none"
+        if classes and not reading.class_names:
+            notes.append(
+                f"its labels are numbers, which it names {', '.join(classes[:4])}; to use those, pass --class-names"
+            )
+
+        def named(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return [named(int(item)) for item in value]
+            return value if type(value) is not int or value >= len(classes) else classes[value] if value >= 0 else None
+
+        def parse(batch: Any, line: int) -> Records:
+            try:
+                spans = fields.arrow_column(batch, paths.spans)[0]
+                if spans is not None and (reading.spans_field or spans.type.num_fields):
+                    raise BadRecord("spans take a record at a time")
+                records = fields.arrow_records(
+                    batch, paths, fields.arrow_coded(batch, paths.label), line.__add__, reading
+                )
+                fields.keep_where(
+                    records, {name: fields.arrow_coded(batch, path) for name, path in paths.where.items()}, reading
+                )
+            except BadRecord:
+                records = fields.python_records(_as_dicts(batch), line.__add__, reading)
+            if classes and reading.class_names and records.labels:
+                records.labels = records.labels._replace(values=list(map(named, records.labels.values)))
+                records.used["class_names"] = ""
+            records.fields, records.notes = partial(_as_dicts, batch), notes
+            return self.finished(records)
+
+        return parse
+
+
+class Parquet(Columnar):
+    def has_its_end(self, head: bytes, tail: bytes) -> bool:
+        return tail.endswith(b"PAR1") or not head.startswith(b"PAR1")
+
+    def open(self, file: Any) -> tuple[Any, int, Batches]:
+        opened = _opened(file)
+        return opened.schema_arrow, opened.metadata.num_rows, partial(_batches, opened, file)
+
+
+class Arrow(Columnar):
+    """Arrow's file format, which Feather is, or its stream format, which Hugging Face's cache uses."""
+
+    def has_its_end(self, head: bytes, tail: bytes) -> bool:
+        return tail.endswith(b"ARROW1") or not head.startswith(b"ARROW1")
+
+    def open(self, file: Any) -> tuple[Any, int, Batches]:
+        data = pa.py_buffer(
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.fstat(file.fileno()).st_size else b""
+        )
+        data = data[8:] if data[:6].to_pybytes() == b"ARROW1" else data  # the one holds the other
+
+        def batches(names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
+            for batch in pa.ipc.open_stream(data):
+                batch, first, stop = (
+                    batch.select(names).slice(max(first, 0), max(stop - max(first, 0), 0)),
+                    first - len(batch),
+                    stop - len(batch),
+                )
+                rows = size * len(batch) // max(batch.nbytes, _LEAST_ROW_BYTES * len(batch), 1) + 1
+                yield from (batch.slice(at, rows) for at in range(0, len(batch), rows))
+
+        return pa.ipc.open_stream(data).schema, sum(map(len, pa.ipc.open_stream(data))), batches
+
+
+def _class_names(schema: Any, path: fields.Path) -> tuple[str, ...]:
+    """Those that Hugging Face saved for a field of integers, or of lists of them."""
+    with suppress(LookupError, TypeError, ValueError):
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][path[0]]
+        while "names" not in feature:
+            feature = feature[0] if isinstance(feature, list) else feature["feature"]
+        return tuple(map(str, feature["names"]))
+    return ()
+
+
+def _held_bytes() -> int:
+    """Pages, which are decompressed whole, come from the default pool whatever we choose."""
+    return int(_POOL.bytes_allocated() + pa.total_allocated_bytes())
+
+
+def _opened(source: Any, **options: Any) -> Any:
+    file = ParquetReader(_POOL)
+    file.open(source, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True, **options)
+    return file
+
+
+def _as_dicts(batch: Any) -> Iterator[dict[str, Any]]:
+    """Python has no nanoseconds, so such times become text."""
+    for some in (batch.slice(at, 256) for at in range(0, len(batch), 256)):
+        columns = (
+            column.cast("string") if getattr(column.type, "unit", "") == "ns" else column for column in some.columns
+        )
+        for row in zip(*(column.to_pylist() for column in columns), strict=True):
+            yield dict(zip(batch.schema.names, row, strict=True))
+
+
+def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
+    """Rows `first` to `stop`, about `size` bytes at a time. Batches start small, and follow the rows' size."""
+    row, columns = 0, [at for at, path in enumerate(file.column_paths) if path[0] in names]
+    for group in range(file.num_row_groups):
+        count = file.metadata.row_group(group).num_rows
+        if row + count <= first or not count:
+            row += count
+            continue
+        nbytes = file.metadata.row_group(group).total_byte_size
+        most = rows = count
+        if count * nbytes > _WORST_CASE_CHUNKS * size:
+            most = size // _LEAST_ROW_BYTES + 1 if nbytes < count * size // _FEW_ROWS else size * count // nbytes + 1
+            if most > _FEW_ROWS:
+                most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
+            rows = min(most, _FEW_ROWS)
+        for batch in file.iter_batches(rows, [group], columns, use_threads=False):
+            if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):
+                yield part
+            if (row := row + len(batch)) >= stop:
+                return
+            rows = max(1, min(most, 8 * rows, size * len(batch) // (batch.get_total_buffer_size() + 1)))
+            file.set_batch_size(rows)
+            if _held_bytes() > _WORST_CASE_CHUNKS * size:  # very large pages come and go
+                pa.default_memory_pool().release_unused()
+
+
+def _longest_repeated(file: Any, source: Any, group: int, columns: list[int]) -> int:
+    """A row of a few bits can stand for the longest string in its column's dictionary."""
+    about = {at: file.metadata.row_group(group).column(at) for at in columns}
+    coded = [at for at, column in about.items() if column.has_dictionary_page and column.physical_type == "BYTE_ARRAY"]
+    longest = 1
+    for at in coded:
+        probe = _opened(source, metadata=file.metadata, read_dictionary=[at])
+        first = next(probe.iter_batches(1, [group], [at], use_threads=False)).column(0)
+        while first.type.num_fields:
+            first = first.values if is_list(first) else first.field(0)
+        found = Strings.of_arrow(getattr(first, "dictionary", first))
+        longest = max(longest, int((found.stops - found.starts).max(initial=1)))
+    return longest

@@ -1,0 +1,69 @@
+"""Lines whose parts a pattern names: logs, and fastText's files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from keyratio.columns import Coded, Strings, Texts
+from keyratio.errors import BadRecord
+from keyratio.kernel import boundaries
+from keyratio.reading import fields
+from keyratio.reading.formats import Dialect, Format, decoded
+from keyratio.reading.options import Reading
+from keyratio.reading.patterns import Pattern
+from keyratio.reading.records import Records
+
+FASTTEXT_LABEL = "__label__"
+
+
+class Patterned(Format):
+    is_splittable = True
+    between_files = b"\n"
+    chunks_at_once = 2
+
+    @classmethod
+    def sniff(cls, head: bytes, format: str, reading: Reading) -> Dialect:
+        names = Pattern(reading.pattern).names if reading.pattern else []
+        wanted = [*reading.text_fields, *filter(None, [reading.label_field]), *reading.conditions]
+        for name in (name for name in wanted if name not in names):
+            raise BadRecord(f"the pattern has no group {name!r}; add (?P<{name}>...) to it")
+        return {"start": 0}
+
+    def _groups(self, lines: Strings) -> tuple[Any, dict[str, Strings]]:
+        return Pattern(self.reading.pattern or "").search(lines)
+
+    def _labels(self, groups: dict[str, Strings]) -> Coded | None:
+        name = self.reading.label_field or "label"
+        return Coded.of_strings(groups[name]) if name in groups else None
+
+    def parse(self, data: Any, line: int) -> Records:
+        lines, reading = Strings(data, *boundaries.lines(data)), self.reading
+        matches, groups = self._groups(lines)
+        texts = [Texts.of_strings(groups.get(name, lines)) for name in reading.text_fields or ["text"]]
+        records = Records(Texts.side_by_side(texts), line.__add__, labels=self._labels(groups), is_left_out=~matches)
+        records.unmatched = int(np.count_nonzero(~matches & (lines.stops > lines.starts)))
+        records.used = {"pattern": f"groups {', '.join(groups) or 'none'}"} if reading.pattern and matches.any() else {}
+        records.used |= {f"text_field {name}": "" for name in reading.text_fields}
+        records.used |= {"label_field": ""} if records.labels else {}
+        fields.keep_where(records, {name: Coded.of_strings(groups[name]) for name in reading.conditions}, reading)
+
+        def each() -> Any:
+            columns = {"text": lines} | groups
+            for number, cells in enumerate(zip(*(column.each() for column in columns.values()), strict=True), line):
+                yield {"line": number} | dict(zip(columns, map(decoded, cells), strict=True))
+
+        records.fields = each
+        return records
+
+
+class FastText(Patterned):
+    def _groups(self, lines: Strings) -> tuple[Any, dict[str, Strings]]:
+        return Pattern(rf"[ \t]*(?P<label>(?:{FASTTEXT_LABEL}\S+\s*(?:, )?)*)(?P<text>.*)").search(lines)
+
+    def _labels(self, groups: dict[str, Strings]) -> Coded | None:
+        def names(prefix: str) -> list[str]:
+            return [word.removeprefix(FASTTEXT_LABEL) for word in prefix.split() if word != ","]
+
+        return None if self.reading.label_field == "" else Coded.of_strings(groups["label"], names)

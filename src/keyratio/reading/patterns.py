@@ -1,0 +1,101 @@
+"""Regular expressions over whole columns, through Arrow's RE2, which takes linear time."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from keyratio.columns import Strings, bounds_of, is_valid
+from keyratio.errors import UsageError
+from keyratio.kernel.strings import joined
+
+PLACEHOLDER = "□"
+
+_SYNTAX = re.compile(
+    r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\(\?P?<(?P<name>\w+)>|\(\??|\)|\|", re.DOTALL
+)
+_REST_OF_LINE = re.compile(r"\(\?P<text>\.\*\)\$?$")
+
+
+def _as_arrow(strings: Strings) -> Any:
+    offsets = bounds_of(strings.stops - strings.starts)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(joined(strings, b""))]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
+def _one_empty_string() -> Strings:
+    return Strings(b"", np.zeros(1, np.int64), np.zeros(1, np.int64))
+
+
+def _refusal(option: str, regex: str, error: Exception) -> UsageError:
+    return UsageError(
+        f"{option} {regex!r}: {error}; write it in RE2's syntax, which has no look-around or backreferences"
+    )
+
+
+@lru_cache
+class Pattern:
+    """Finds a pattern's named groups in lines."""
+
+    def __init__(self, regex: str) -> None:
+        self.names = [match["name"] for match in _SYNTAX.finditer(regex) if match["name"]]
+        if len(set(self.names)) < len(self.names):
+            raise UsageError(f"--pattern {regex!r}: two groups have one name; rename one")
+        # Arrow takes named groups alone.
+        plain = _SYNTAX.sub(
+            lambda part: f"(?P<{part['name']}>" if part["name"] else "(?:" if part[0] == "(" else part[0], regex
+        )
+        # Capturing costs for each byte, so the rest of the line, which is most of it, is not matched.
+        last = [part for part in _SYNTAX.finditer(plain) if part["name"]][-1:]
+        self._takes_rest = bool(
+            last and _REST_OF_LINE.match(plain, last[0].start()) and not re.search(r"\(\?\w*U", plain)
+        )
+        self._regex = f"{plain[: last[0].end()]})" if self._takes_rest else plain
+        self._regex = self._regex if self.names else f"(?P<_>{plain})"
+        try:
+            pc.extract_regex_span(_as_arrow(_one_empty_string()), self._regex)
+        except pa.ArrowInvalid as error:
+            raise _refusal("--pattern", regex, error) from None
+
+    def search(self, lines: Strings) -> tuple[NDArray[np.bool_], dict[str, Strings]]:
+        """Whether each line matches, and each group's text. Most match at their start, which is quicker to find."""
+        matches, groups = self._spans(lines, f"^(?:{self._regex})")
+        if len(rest := np.flatnonzero(~matches)):
+            matches[rest], later = self._spans(lines.take(rest), self._regex)
+            for name, (_, starts, stops) in later.items():
+                groups[name].starts[rest], groups[name].stops[rest] = starts, stops
+        return matches, groups
+
+    def _spans(self, lines: Strings, regex: str) -> tuple[NDArray[np.bool_], dict[str, Strings]]:
+        found, groups = pc.extract_regex_span(_as_arrow(lines), regex, memory_pool=pa.system_memory_pool()), {}
+        matches = is_valid(found).copy()
+        for name in self.names:
+            spans = found.field(name)
+            starts, sizes = np.frombuffer(spans.values.buffers()[1] or b"", np.int64, 2 * len(spans)).reshape(-1, 2).T
+            is_there = matches & is_valid(spans)
+            starts = lines.starts + starts * is_there
+            stops = np.where(is_there, lines.stops if name == "text" and self._takes_rest else starts + sizes, starts)
+            groups[name] = Strings(lines.data, starts, stops)
+        return matches, groups
+
+
+def masked(strings: Strings, masks: tuple[str, ...]) -> Strings:
+    array = _as_arrow(strings)
+    for mask in masks:
+        array = pc.replace_substring_regex(array, mask, PLACEHOLDER, memory_pool=pa.system_memory_pool())
+    return Strings.of_arrow(array)
+
+
+def check_mask(mask: str) -> None:
+    try:
+        matches_nothing = next(masked(_one_empty_string(), (mask,)).each())
+    except pa.ArrowInvalid as error:
+        raise _refusal("--mask", mask, error) from None
+    if matches_nothing:
+        raise UsageError(f"--mask {mask!r} matches where there is nothing; use + where it has *")
