@@ -46,6 +46,18 @@ def records(text, suffix, labelling="sparse"):
     return made(path, lambda out: save(table_of(text, labelling), out))
 
 
+def as_log(errors, others):
+    """Each line after a time and a level."""
+
+    def make(out):
+        with out.open("wb") as log:
+            for path, level in ((errors, b"ERROR"), (others, b"INFO")):
+                for at, line in enumerate(path.read_bytes().splitlines(keepends=True)):
+                    log.write(b"2027-01-01T00:%02d:%02dZ %s %s" % (at // 60 % 60, at % 60, level, line))
+
+    return made(DATA / f"{others.stem}.log", make)
+
+
 def gzipped(path):
     return made(DATA / f"{path.name}.gz", lambda out: out.write_bytes(gzip.compress(path.read_bytes(), 6)))
 

@@ -86,6 +86,22 @@ def clickhouse_records(path):
     return clickhouse_sparse(f"(select label != '' y, text from {in_clickhouse(path)})")
 
 
+LOG_PATTERN = r"^(?P<time>\S+) (?P<label>[A-Z]*) (?P<text>.*)"
+
+
+def keyratio_log(path):
+    import keyratio
+
+    with keyratio.open("live.kr", "c", tokenizer="whitespace") as store:
+        store.add_files(path, pattern=LOG_PATTERN)
+        return flat(store.top("ERROR", None))
+
+
+def clickhouse_log(path):
+    groups = f"extractGroups(text, $${LOG_PATTERN}$$) g from {in_clickhouse(path)}"
+    return clickhouse_sparse(f"(select g[2] = 'ERROR' y, g[3] text from (select {groups}) where notEmpty(g))")
+
+
 def clickhouse_labelled(path):
     """Labels are l0 to l19. One table of keys holds a count for each, which beats grouping by key and label."""
     return ask_clickhouse(f"""

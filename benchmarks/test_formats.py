@@ -68,6 +68,11 @@ def test_every_record_labelled(against_clickhouse, text, labelling, name):
     against_clickhouse(f"Parquet, 20 labels, {name}", *jobs, 1.25, 5)
 
 
+def test_log_lines_by_a_pattern(against_clickhouse, standard):
+    files = [inputs.as_log(*standard)]
+    against_clickhouse("log lines, by a pattern", Job("keyratio_log", files), Job("clickhouse_log", files), 1.5)
+
+
 def test_add_many(race, report, text, standard):
     def count(add):
         with keyratio.open("live.kr", "c", tokenizer="whitespace") as store:

@@ -8,8 +8,10 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.feather
@@ -51,26 +53,36 @@ def read(new_store):
     return read_files
 
 
+def mail(template):
+    return [template.replace("LABEL", label).replace("TEXT", text) for label, text in MAIL]
+
+
+TURNS = '{"label": "LABEL", "turns": [{"by": "user", "said": "TEXT"}, {"by": "bot", "said": "SAID"}]}'
+
+
 @pytest.mark.parametrize(
     ("name", "lines", "options"),
     [
-        ("a.txt", [f"__label__{label} {text}" for label, text in MAIL], {}),
-        ("a.csv", ["v1,v2,,", *(f"{label},{text},," for label, text in MAIL)], {"text_field": "v2", "label_field": "v1"}),
-        ("a.csv", ["Text,", ",", "text,label", *(f"{text},{label}" for label, text in MAIL)], {}),
-        ("a.csv", ["Tokens", "", "text,label", *(f"{text},{label}" for label, text in MAIL)], {}),
-        ("a.log", ["starting", *(f"12:00 [{label}] {text}" for label, text in MAIL)],
-         {"pattern": r"(?P<time>\S+) \[(?P<label>\w+)\] (?P<text>.*)"}),
-        ("a.log", ["db x no way", *(f"web {label} {text}" for label, text in MAIL)],
-         {"pattern": r"(?P<app>\w+) (?P<label>\w+) (?P<text>.*)", "where": {"app": "web"}}),
-        ("a.jsonl", jsonl(*({"label": label, "text": text, "ok": True} for label, text in MAIL), {"text": "a b", "ok": False}),
-         {"where": "ok=true"}),
-        ("a.csv", ["label,text,year", "x,a b,1999", *(f"{label},{text},{2000 + at % 2}" for at, (label, text) in enumerate(MAIL))],
-         {"where": ["year=2000", "year=2001"]}),
-        ("a.jsonl", jsonl(*({"label": label, "turns": [{"said": text}, {"said": "ok"}]} for label, text in MAIL)),
-         {"text_field": "turns.said"}),
-        ("a.csv", ["title,body,label", *(f"hello,{text},{label}" for label, text in MAIL)], {"text_field": ["title", "body"]}),
+        ("a.txt", mail("__label__LABEL TEXT"), {}),
+        ("a.txt", mail("TEXT __label__LABEL"), {"format": "fasttext"}),
+        ("a.csv", ["v1,v2,,", *mail("LABEL,TEXT,,")], {"text_field": "v2", "label_field": "v1"}),
+        ("a.csv", ["Text,", ",", "text,label", *mail("TEXT,LABEL")], {}),
+        ("a.csv", ["Tokens", "", "text,label", *mail("TEXT,LABEL")], {}),
+        ("a.log", ["start", *mail("12:00 [LABEL] TEXT")], {"pattern": r"\[(?P<label>\w+)\] (?P<text>.*)"}),
+        ("a.log", mail("\x1b[31mLABEL\x1b[0m TEXT"), {"pattern": r"^(?P<label>\w+) (?P<text>.*)"}),
+        ("a.jsonl", mail('{"label": "LABEL", "text": "\\u001b[31mTEXT"}'), {"mask": r"\d+"}),
+        (
+            "a.log",
+            ["db x no way", *mail("web LABEL TEXT")],
+            {"pattern": r"(?P<app>\w+) (?P<label>\w+) (?P<text>.*)", "where": {"app": "web"}},
+        ),
+        ("a.jsonl", [*mail('{"label": "LABEL", "text": "TEXT", "ok": true}'), '{"text": "a b"}'], {"where": "ok=true"}),
+        ("a.csv", ["label,text,n", "x,a b,1", *mail("LABEL,TEXT,2.0")], {"where": ["n=2", "n=3"]}),
+        ("a.jsonl", mail(TURNS), {"text_field": "turns.said"}),
+        ("a.jsonl", mail(TURNS.replace("SAID", "a b")), {"text_field": "turns.said", "where": "turns.by=user"}),
+        ("a.csv", ["title,body,label", *mail("hello,TEXT,LABEL")], {"text_field": ["title", "body"]}),
     ],
-)  # fmt: skip
+)
 def test_labelled_records(read, name, lines, options):
     store = read(write(name, lines), **options)
     model_of(MAIL).assert_matches(store)
@@ -82,6 +94,7 @@ def test_labelled_records(read, name, lines, options):
     ("name", "lines", "options"),
     [
         ("a.csv", ["tokens,ner_tags", f'"{TOKENS}","{TAGS}"'], {}),
+        ("a.csv", ["tokens,tags", f'"{[*map(np.str_, TOKENS)]}","{tuple(TAGS)}"'], {}),
         ("a.csv", ["tokens,ner_tags", "['based' 'in' 'Kyoto'],[0 0 2]"], {"tag_names": TAG_NAMES}),
         ("a.jsonl", jsonl({"tokens": TOKENS, "ner_tags": [0, 0, 2]}), {"tag_names": ",".join(TAG_NAMES)}),
         ("a.jsonl", jsonl({"text": "based in Kyoto", "label": [[9, 14, "LOC"]]}), {}),
@@ -109,6 +122,7 @@ def test_class_names_in_parquet(read):
     )
     assert read("a.parquet").labels == ["1", "left:LOC"]
     assert read("a.parquet", class_names=True).labels == ["left:LOC", "new"]
+    assert read("a.parquet", class_names=True, where="label=new").labels == ["left:LOC", "new"]
 
 
 def test_workbooks_and_arrow_files(read):
@@ -119,7 +133,8 @@ def test_workbooks_and_arrow_files(read):
     pyarrow.feather.write_feather(pa.table(TABLE), "a.feather")
     with pa.ipc.new_stream("a.arrow", pa.table(TABLE).schema) as stream:
         stream.write_table(pa.table(TABLE))
-    for name in ("a.xlsx", "a.feather", "a.arrow"):
+    pl.DataFrame(TABLE).write_ipc("b.arrow")
+    for name in ("a.xlsx", "a.feather", "a.arrow", "b.arrow"):
         store = read(name)
         assert store.add_files(name).ngrams == 0
         model_of(MAIL).assert_matches(store)
@@ -184,10 +199,11 @@ def test_masks_and_unmatched_lines(store):
     [
         ("a.txt", [f"{label}\t{text}" for label, text in MAIL], MAIL),
         ("a.txt", ["label,text", *(f"{label},{text}" for label, text in MAIL)], MAIL),
-        ("a.log", jsonl(*({"label": label, "msg": text} for label, text in MAIL)), MAIL),
+        ("a.log", mail('{"at": "2027-01-01 12:00:00 +0000 UTC", "label": "LABEL", "msg": "TEXT"}'), MAIL),
         ("a.jsonl", jsonl(*({"label": label, "turns": [{"said": text}]} for label, text in MAIL)), MAIL),
         ("a.csv", ["label,body", *(f"{label},{text}" for label, text in MAIL)], MAIL),
-        ("a.txt", ["the 60", "of 30", "and 20"], [(None, ["the"])] * 60 + [(None, ["of"])] * 30 + [(None, ["and"])] * 20),
+        ("a.txt", ["the 60", "of 30", "and 0"], [(None, ["the"])] * 60 + [(None, ["of"])] * 30),
+        ("a.txt", ["  60 200", "  30 404", "   0 500"], [(None, ["200"])] * 60 + [(None, ["404"])] * 30),
         ("a.txt", ["1\tthe\t60", "2\tof\t30"], [(None, ["the"])] * 60 + [(None, ["of"])] * 30),
         ("a.txt", ["#Types: 2", "1\t60\tthe\t", "2\t30\tof\t"], [(None, ["the"])] * 60 + [(None, ["of"])] * 30),
     ],
@@ -226,6 +242,12 @@ def test_an_option_is_used_or_refused(read, options):
             action("a.jsonl", **options)
     assert store.info().totals == {2: 1}
     assert not Path("out.kr").exists()
+
+
+def test_uniq_output_with_numbers_for_keys(read):
+    store = read(write("a.txt", ["     50 200", "      9 404"]), ngrams=1, format="counts", label="x")
+    assert kept(store, "x") == {("200",): (50, 50), ("404",): (9, 9)}
+    assert store.counts(200, "x").f_nu == 50
 
 
 def test_archives_are_refused_by_name(store):

@@ -35,9 +35,17 @@ def test_formats_on_the_web(store, web):
     pq.write_table(pa.table({"text": ["c d"], "label": ["y"]}), "site/b.parquet")
     store.add_files([f"{web}/a.jsonl.gz?key=secret", f"{web}/b.parquet"])
     Model().add("a b", "x").add("c d", "y").assert_matches(store)
-    assert b"secret" not in store.path.read_bytes()
+    assert not any(b"secret" in file.read_bytes() for file in store.path.iterdir())
     with pytest.raises(keyratio.InputError, match="not found"):
         store.add_files(f"{web}/missing.txt")
+
+
+def test_names_in_a_web_folder(store, web):
+    write("site/out/label=a b/p.csv", ["text", "win cash"])
+    write("site/out/_committed", "not data")
+    write("site/out/so old/p.csv", ["text", "not this"])
+    store.add_files(f"{web}/out/", exclude="so old")
+    Model().add("win cash", "a b").assert_matches(store)
 
 
 def test_a_remote_folder(store, bucket):

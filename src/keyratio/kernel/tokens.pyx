@@ -330,6 +330,8 @@ cdef class Tokens:
         elif isinstance(key, (tuple, list)) or getattr(key, "ndim", 0) == 1:
             self.count = self.text.size = self.spans.size = 0
             self.push_all(key)
+        elif isinstance(key, Integral):
+            return self.set_key((key,))
         else:
             raise BadRecord(f"a key must be a string, or a tuple or list of strings, not {key!r:.40}")
         return Tokens.key_hash(self)

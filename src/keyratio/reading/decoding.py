@@ -101,13 +101,14 @@ def sheet_as_csv(blocks: Blocks, sheet: str | None) -> Blocks:
 
     calamine = import_extra("python_calamine", "excel")
     book = calamine.CalamineWorkbook.from_filelike(BytesIO(b"".join(blocks)))
-    names = [name for name in book.sheet_names if name == sheet or (not sheet and book.get_sheet_by_name(name).height)]
+    load = partial(book.get_sheet_by_name, load_merged_cells=False)
+    names = [name for name in book.sheet_names if name == sheet or (not sheet and load(name).height)]
     if len(names) > 1 or (sheet and not names):
         listed = names or book.sheet_names
         raise BadRecord(
             f"it has the sheets {', '.join(map(repr, listed))}; choose one, as with --sheet {shlex.quote(listed[0])}"
         )
-    rows = (row for name in names for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+    rows = (row for name in names for row in load(name).to_python(skip_empty_area=False))
     while some := list(islice(rows, 1024)):
         csv.writer(text := StringIO()).writerows(
             [str(cell).removesuffix(".0") if type(cell) is float else cell for cell in row] for row in some

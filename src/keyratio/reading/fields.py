@@ -132,6 +132,8 @@ def arrow_records(
     table: Any, paths: Paths, labels: Coded | None, line_of: Callable[[int], int], reading: Reading
 ) -> Records:
     """A BadRecord says that they have to be taken one by one."""
+    if any(path[1:] and path[0] == other[0] for path in paths.where.values() for other in paths._replace(where={}).all):
+        raise BadRecord("a condition may choose among the items of a list")
     faults: Faults = {}
     texts = []
     for column, bounds in (arrow_column(table, path) for path in paths.texts.values()):
@@ -224,6 +226,8 @@ def python_records(values: Iterable[Any], line_of: Callable[[int], int], reading
     for record, value in enumerate(values):
         fields = {} if value is BLANK or isinstance(value, BadRecord) else as_fields(value, reading)
         paths = find_paths(tuple(fields), reading)
+        for name, path in paths.where.items():
+            fields = _narrowed(fields, path, reading.conditions[name])
         label = _follow(fields, paths.label)
         try:
             if isinstance(value, BadRecord):
@@ -265,6 +269,17 @@ def _follow(value: Any, path: Path) -> Any:
             )
         value = value if name == "*" else value.get(name, ABSENT) if isinstance(value, dict) else ABSENT
     return value if path else ABSENT
+
+
+def _narrowed(value: Any, path: Path, allowed: set[str]) -> Any:
+    """Without the objects that fail a condition, in any list on its path."""
+    if path and isinstance(value, list):
+        return [
+            _narrowed(item, path, allowed) for item in value if _passes(_follow(item, path[path[0] == "*" :]), allowed)
+        ]
+    if path and isinstance(value, dict) and path[0] in value:
+        return value | {path[0]: _narrowed(value[path[0]], path[1:], allowed)}
+    return value
 
 
 def _strings(

@@ -46,7 +46,9 @@ def find_sources(paths: Paths, reading: Reading, failed: dict[str, str] | None =
             try:
                 if found.error or found.stamp is None:
                     raise unreadable(found.error or OSError())
-                folder = os.path.dirname(os.path.abspath(found.path)) if reading.label_from else ""
+                folder = (
+                    os.path.dirname(os.path.abspath(_as_named(found.path, found.path))) if reading.label_from else ""
+                )
                 if own := _reading_in(reading, found.within.rpartition("/")[0], os.path.basename(folder)):
                     sources.setdefault(
                         found.identity, Source(found.path, own, found.real, found.stamp, not found.within)
@@ -84,7 +86,7 @@ def _find(path: str, reading: Reading) -> Iterator[_Found]:
             raise UsageError("standard input has no folder to take a label from; use --label")
         return iter([_Found(path, "", path, Source.at(path, reading).stamp, path)])
     found = _at_url(path) if remote.is_url(path) else _walk(path, os.path.realpath(path), "", is_dataset=False)
-    return (file for file in found if file.error or reading.wants(file.within or file.path))
+    return (file for file in found if file.error or reading.wants(file.within or _as_named(path, path)))
 
 
 def _walk(path: str, real: str, within: str, *, is_dataset: bool) -> Iterator[_Found]:
@@ -116,6 +118,10 @@ def _is_dataset(names: Sequence[str]) -> bool:
     return any(map(_DATASET_NAME.match, names))
 
 
+def _as_named(url: str, part: str) -> str:
+    return unquote(part) if url.startswith(("http:", "https:")) else part
+
+
 def _at_url(url: str) -> Iterator[_Found]:
     try:
         files = remote.files_in(url)
@@ -123,12 +129,12 @@ def _at_url(url: str) -> Iterator[_Found]:
     except OSError as error:
         yield _Found(url, "", error=error)
         return
-    hidden = "._" if _is_dataset([name for within in files for name in within.split("/")]) else "."
+    hidden = "._" if _is_dataset([name for within in files for name in _as_named(url, within).split("/")]) else "."
     for within, facts in files.items():
         if not any(name[:1] in hidden for name in within.split("/") if name):
             path = f"{url.rstrip('/')}/{within}" if within else url
             real = remote.without_secrets(path)
-            yield _Found(path, within, real, Stamp.of_url(real, *facts), real)
+            yield _Found(path, _as_named(url, within), real, Stamp.of_url(real, *facts), real)
 
 
 @lru_cache(256)

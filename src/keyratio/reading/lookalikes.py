@@ -14,6 +14,7 @@ from keyratio.errors import BadRecord
 from keyratio.reading.formats import decoded
 
 _COUNT_LAST, _COUNT_FIRST = re.compile(r"(\S.*?)[ \t,;]+(\d+)"), re.compile(r"(\d+)[ \t,;]+(\S.*)")
+_WORD = re.compile(r"(?<!\S)[^\W\d]+(?![^\s.,:;!?])")
 
 
 def likeliest_text(record: Mapping[str, Any]) -> str | None:
@@ -22,7 +23,9 @@ def likeliest_text(record: Mapping[str, Any]) -> str | None:
 
     def weigh(value: Any, path: tuple[str, ...]) -> None:
         if isinstance(value, str):
-            weights[".".join(path)] = max(weights.get(".".join(path), (0, 0)), (value.count(" "), len(value)))
+            weights[".".join(path)] = max(
+                weights.get(".".join(path), (0, 0)), (len(_WORD.findall(value, 0, 2000)), len(value))
+            )
         elif len(path) < 5 and isinstance(value, Mapping):
             for name, item in value.items():
                 weigh(item, (*path, str(name)))
@@ -37,12 +40,16 @@ def likeliest_text(record: Mapping[str, Any]) -> str | None:
 def refuse_lookalikes(head: bytes) -> None:
     first = head[:256].lstrip().partition(b"\n")[0].strip()
     if not (
-        first[:1] in b"{#" or first[:1].isdigit() or first[-1:].isdigit() or b"\t" in first or b"text" in first.lower()
+        first[:1] in (b"{", b"#")
+        or first[:1].isdigit()
+        or first[-1:].isdigit()
+        or b"\t" in first
+        or b"text" in first.lower()
     ):
         return
     lines = [line.strip(" \r") for line in decoded(head[:16384]).split("\n", 200)[:200] if line.strip()]
     lines = lines[: -1 if len(head) > 16384 and len(lines) > 1 else None]
-    if found := _json_logs(lines) or _ranked_list(lines) or _frequency_list(lines) or _table(lines):
+    if lines and (found := _json_logs(lines) or _ranked_list(lines) or _frequency_list(lines) or _table(lines)):
         raise BadRecord(f"it looks like {found[0]}; pass {found[1]}, or --format text if it is plain text")
 
 
@@ -76,6 +83,8 @@ def _frequency_list(lines: list[str]) -> tuple[str, str] | None:
             orders = {len(key.split()) for key in keys}
             falls = all(a >= b for a, b in pairwise(counts)) and counts[0] - counts[-1] >= 2 * len(set(counts))
             if falls and len(set(keys)) == len(keys) and len(orders) == 1 and max(orders) <= 8:
+                if place == 1 and all(key.isdigit() for key in keys):
+                    return "a table of counts", "--no-header --text-field 2 --count-field 1 --ngrams 1"
                 return "a table of counts", f"--format counts --ngrams {max(orders)}"
     return None
 

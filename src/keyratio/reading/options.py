@@ -125,6 +125,8 @@ class Reading:
             raise UsageError("columns are numbered from 1 to 63")
         for label in self.labels:
             check_label(label)
+        if len({*map(plain, self.text_fields)}) < len(self.text_fields):
+            raise UsageError("--text-field names one field twice, since names match whatever their case; leave one out")
         if self.unit not in UNITS:
             raise UsageError(f"unit must be one of {', '.join(UNITS)}, not {self.unit!r}")
         if self.label_from not in (None, "folder"):
@@ -159,6 +161,7 @@ class Reading:
         names = ["label_field", "tags_field", "spans_field", "count_field", "token_column", "tag_column", "pattern"]
         given = {name for name in (*names, "tag_names", "class_names") if getattr(self, name)}
         given |= {name for name, is_given in [("header", not self.header), ("unit", self.unit != "line")] if is_given}
+        given |= {"encoding"} if self.encoding != "utf-8" else set()
         given |= {"contexts"} if self.contexts in ("right", "both") else set()
         return frozenset(
             given | {f"text_field {name}" for name in self.text_fields} | {f"where {name}" for name in self.conditions}

@@ -20,6 +20,7 @@ PLACEHOLDER = "□"
 _SYNTAX = re.compile(
     r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\(\?P?<(?P<name>\w+)>|\(\??|\)|\|", re.DOTALL
 )
+_TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-?]{0,61}|\()[@-~]")
 _REST_OF_LINE = re.compile(r"\(\?P<text>\.\*\)\$?$")
 
 
@@ -85,8 +86,15 @@ class Pattern:
         return matches, groups
 
 
+def without_colours(data: Any) -> Any:
+    """A regular expression is written for what its user sees."""
+    return _TERMINAL_CODE.sub(b"", data) if _TERMINAL_CODE.search(data) else data
+
+
 def masked(strings: Strings, masks: tuple[str, ...]) -> Strings:
     array = _as_arrow(strings)
+    if _TERMINAL_CODE.search(strings.data):
+        array = pc.replace_substring_regex(array, _TERMINAL_CODE.pattern, "", memory_pool=pa.system_memory_pool())
     for mask in masks:
         array = pc.replace_substring_regex(array, mask, PLACEHOLDER, memory_pool=pa.system_memory_pool())
     return Strings.of_arrow(array)

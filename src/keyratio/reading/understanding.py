@@ -61,6 +61,8 @@ class Understood:
         """Thread-safe."""
         foreign_keys = records.table.foreign_keys if records.table else 0
         sample = Sample(source.path, records.format, tuple(records.used.items()), foreign_keys=foreign_keys)
+        if source.path.lower().endswith(".xlsx"):
+            sample = sample._replace(format="xlsx", used=tuple(pair for pair in sample.used if pair[0] != "separator"))
         if sample[1:3] in self.samples:
             return sample._replace(doubts=records.notes)
         first = first_records(records, source.reading, settings) if source.path else []
@@ -69,6 +71,7 @@ class Understood:
     def see(self, sample: Sample) -> list[str]:
         """Return what the user should be told."""
         self.used.update(option for option, _ in sample.used)
+        self.used.update(["encoding"] if sample.format not in ("parquet", "arrow", "xlsx") else [])
         self.foreign_keys += sample.foreign_keys
         self._labels[sample[1:3]] |= sample.labels
         self.samples.setdefault(sample[1:3], sample)

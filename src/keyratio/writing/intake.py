@@ -74,7 +74,7 @@ class Intake:
         self.understood = Understood()
         self.unmatched = 0  # lines, in `read`
         self._held_bytes = 0
-        self._arena = Arena(self.budget)
+        self.arena = Arena(self.budget)
         self._idle: list[tuple[Tokens, SlabMaker]] = []
 
     def add(self, entries: Iterable[Entry]) -> None:
@@ -83,7 +83,7 @@ class Intake:
         self.tally.extend(entries)
 
     def discard(self) -> None:
-        self.tally, self._arena, self._idle = Tally(self.label_ids, self.budget), Arena(self.budget), []
+        self.tally, self.arena, self._idle = Tally(self.label_ids, self.budget), Arena(self.budget), []
 
     def workbench(self) -> tuple[Tokens, SlabMaker]:
         maker = self.new_maker() if self.new_maker else SlabMaker(*self.settings.ngrams)
@@ -97,7 +97,7 @@ class Intake:
 
     def entry(self, tokens: Tokens, maker: SlabMaker, weight: int = 1) -> Entry:
         """Empty a token buffer."""
-        return Entry.of_slab(maker.make(tokens, self._arena.allocate), weight)._replace(provenance=tokens.provenance)
+        return Entry.of_slab(maker.make(tokens, self.arena.allocate), weight)._replace(provenance=tokens.provenance)
 
     def count(self, events: Iterable[Event]) -> Generator[Outcome]:
         """The same events in the same order, with the work done."""

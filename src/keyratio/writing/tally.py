@@ -50,6 +50,10 @@ class Arena:
             memory, self._free = self._free[:nbytes], self._free[nbytes:]
             return memory
 
+    def release(self) -> None:
+        with self._lock:
+            self._spare.clear()
+
     def _piece(self, nbytes: int) -> NDArray[np.uint8]:
         """A mapping is used again once its slabs are gone, which saves the system zeroing a new one."""
         if self._spare and nbytes <= self._largest:

@@ -160,6 +160,7 @@ class Writer:
 
         def publish() -> None:
             self.spill()
+            self.intake.arena.release()  # promotion needs the room
             if self._draft or self.bookmarks.changes or checkpoints is not None:
                 self.draft.prepare({CHECKPOINTS: checkpoints or {}, FILES: self.bookmarks.changes})
                 last_step(self.draft)

@@ -69,6 +69,13 @@ class Columnar(Format):
     def _parser(self, schema: Any, paths: fields.Paths) -> Callable[[Any, int], Records]:
         reading, classes = self.reading, _class_names(schema, paths.label)
         reading = replace(reading, tag_names=reading.tag_names or _class_names(schema, paths.tags))
+        numbered = [
+            f"{name}={number}"
+            for name, path in paths.where.items()
+            for number, value in enumerate(_class_names(schema, path))
+            if value in reading.conditions[name]
+        ]
+        reading = replace(reading, where=(*reading.where, *numbered))
         others = (
             field.name for field in schema if field.name not in paths.tags and "O" in _class_names(schema, [field.name])
         )
@@ -128,10 +135,15 @@ class Arrow(Columnar):
         data = pa.py_buffer(
             mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.fstat(file.fileno()).st_size else b""
         )
-        data = data[8:] if data[:6].to_pybytes() == b"ARROW1" else data  # the one holds the other
+
+        def opened() -> tuple[Any, Iterator[Any]]:
+            if data[:6].to_pybytes() != b"ARROW1":
+                return (stream := pa.ipc.open_stream(data)).schema, stream
+            whole = pa.ipc.open_file(data)
+            return whole.schema, map(whole.get_batch, range(whole.num_record_batches))
 
         def batches(names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
-            for batch in pa.ipc.open_stream(data):
+            for batch in opened()[1]:
                 batch, first, stop = (
                     batch.select(names).slice(max(first, 0), max(stop - max(first, 0), 0)),
                     first - len(batch),
@@ -140,7 +152,8 @@ class Arrow(Columnar):
                 rows = size * len(batch) // max(batch.nbytes, _LEAST_ROW_BYTES * len(batch), 1) + 1
                 yield from (batch.slice(at, rows) for at in range(0, len(batch), rows))
 
-        return pa.ipc.open_stream(data).schema, sum(map(len, pa.ipc.open_stream(data))), batches
+        schema, every_batch = opened()
+        return schema, sum(map(len, every_batch)), batches
 
 
 def _class_names(schema: Any, path: fields.Path) -> tuple[str, ...]:

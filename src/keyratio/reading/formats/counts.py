@@ -77,7 +77,8 @@ class Counts(Rows):
             raise no_such_field([reading.count_field or reading.text_fields[0]], rows[0].cells if rows else [], wanted)
         data = [trimmed(row.cells) for row in numeric]
         first, last = (sum(_is_number(cells[end]) for cells in data) for end in (0, -1))
-        number, *key = _COUNT_FIRST if first > last else _COUNT_LAST
+        is_padded = separator == " " and any(head.startswith(b" ", row.start) for row in numeric)
+        number, *key = _COUNT_FIRST if first + is_padded > last else _COUNT_LAST
         if reading.count_field or reading.text_fields:
             number = int(reading.count_field or number + 1) - 1
             key = (
@@ -89,6 +90,7 @@ class Counts(Rows):
             )
         elif (
             len(data) > 1
+            and not is_padded
             and (width := len(data[0])) > 2
             and (ranks := [at for at in (0, 1) if all(_is_number(cells[at]) for cells in data)])
             and (len(ranks) > 1 or first == last)

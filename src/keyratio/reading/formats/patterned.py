@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from keyratio.kernel import boundaries
 from keyratio.reading import fields
 from keyratio.reading.formats import Dialect, Format, decoded
 from keyratio.reading.options import Reading
-from keyratio.reading.patterns import Pattern
+from keyratio.reading.patterns import Pattern, without_colours
 from keyratio.reading.records import Records
 
 FASTTEXT_LABEL = "__label__"
+_LATE_LABEL = re.compile(rb"[ \t](?!__label__|, )\S+[ \t]+__label__|(?<![^\r\n])(?!__label__)\S+[ \t]+__label__")
 
 
 class Patterned(Format):
@@ -39,6 +41,7 @@ class Patterned(Format):
         return Coded.of_strings(groups[name]) if name in groups else None
 
     def parse(self, data: Any, line: int) -> Records:
+        data = without_colours(data) if self.reading.pattern else data
         lines, reading = Strings(data, *boundaries.lines(data)), self.reading
         matches, groups = self._groups(lines)
         texts = [Texts.of_strings(groups.get(name, lines)) for name in reading.text_fields or ["text"]]
@@ -47,6 +50,9 @@ class Patterned(Format):
         records.used = {"pattern": f"groups {', '.join(groups) or 'none'}"} if reading.pattern and matches.any() else {}
         records.used |= {f"text_field {name}": "" for name in reading.text_fields}
         records.used |= {"label_field": ""} if records.labels else {}
+        known = {"text", "label", "time", reading.label_field, *reading.text_fields, *reading.conditions}
+        if "text" not in groups and not reading.text_fields and (spare := sorted(groups.keys() - known)):
+            records.notes.append(f"the pattern has no group 'text', so whole lines are counted, and not {spare[0]!r}")
         fields.keep_where(records, {name: Coded.of_strings(groups[name]) for name in reading.conditions}, reading)
 
         def each() -> Any:
@@ -59,6 +65,15 @@ class Patterned(Format):
 
 
 class FastText(Patterned):
+    def parse(self, data: Any, line: int) -> Records:
+        if _LATE_LABEL.search(data):  # fastText takes a label anywhere in a line
+            lines = (
+                sorted(line.split(), key=lambda word: not word.startswith(b"__label__"))
+                for line in bytes(data).splitlines()
+            )
+            data = b"\n".join(map(b" ".join, lines))
+        return super().parse(data, line)
+
     def _groups(self, lines: Strings) -> tuple[Any, dict[str, Strings]]:
         return Pattern(rf"[ \t]*(?P<label>(?:{FASTTEXT_LABEL}\S+\s*(?:, )?)*)(?P<text>.*)").search(lines)
 

@@ -26,7 +26,8 @@ SEPARATORS = "\t,;|"
 HEADER_SEARCH_ROWS = 30
 _UNQUOTED = "some quotes were read as text, since their lines are whole rows; if they do enclose cells, save it as CSV"
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_ITEM, _WITH_COMMAS = re.compile(rf"{_QUOTED.pattern}|\S+"), re.compile(",")
+_ITEM = re.compile(rf"{_QUOTED.pattern}|\S+")
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED.pattern}|[-\d.]+)\)|{_QUOTED.pattern}")
 
 
 class Row(NamedTuple):
@@ -108,7 +109,7 @@ class Table(Rows):
         except BadRecord as fault:
             raise BadRecord(str(fault), max(boundaries.count_lines(head[:start]) - 1, 0)) from None
         dialect = {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
-        if head.find(b"[", start, start + 4096) < 0:
+        if head.find(b"[", start, start + 4096) < 0 and head.find(b"('", start, start + 4096) < 0:
             return dialect
         rows = [dict(zip(names, row.cells, strict=False)) for row in _head_rows(head[start:], separator)]
         columns = {
@@ -264,15 +265,16 @@ def _evenness(rows: list[Row]) -> tuple[bool, int]:
 
 def _as_list(cell: str) -> Any:
     """A list as pandas, NumPy or JSON writes one in a cell; or else the cell."""
-    if cell[:1] == "[" and cell[-1:] == "]":
+    if (cell[:1] == "[" and cell[-1:] == "]") or (cell[:2] == "('" and cell[-1:] == ")"):
         import ast
         import json
 
-        spaced = cell if _WITH_COMMAS.search(_QUOTED.sub("", cell)) else f"[{','.join(_ITEM.findall(cell[1:-1]))}]"
+        bare = _NUMPY_SCALAR.sub(lambda match: match[1] or match[0], cell)
+        spaced = bare if "," in _QUOTED.sub("", bare) else f"[{','.join(_ITEM.findall(bare[1:-1]))}]"
         for parse, text in ((json.loads, cell), (ast.literal_eval, spaced)):
             with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-                if isinstance(found := parse(text), list):
-                    return found
+                if isinstance(found := parse(text), list | tuple):
+                    return list(found)
     return cell
 
 
