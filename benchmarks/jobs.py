@@ -49,9 +49,15 @@ def keyratio_records(path, **options):
 def in_clickhouse(path):
     """A file or folder as a table, with its schema given so that none is inferred."""
     name = os.listdir(path)[0] if os.path.isdir(path) else path
-    format = {"txt": "LineAsString", "jsonl": "JSONEachRow", "csv": "CSVWithNames", "parquet": "Parquet"}
+    format = {
+        "txt": "LineAsString",
+        "log": "LineAsString",
+        "jsonl": "JSONEachRow",
+        "csv": "CSVWithNames",
+        "parquet": "Parquet",
+    }
     kind = name.removesuffix(".gz").rpartition(".")[2]
-    schema = "text String" if kind == "txt" else "text String, label String"
+    schema = "text String" if kind in ("txt", "log") else "text String, label String"
     return f"file('{path}{'/*' * os.path.isdir(path)}', {format[kind]}, '{schema}')"
 
 
@@ -86,7 +92,7 @@ def clickhouse_records(path):
     return clickhouse_sparse(f"(select label != '' y, text from {in_clickhouse(path)})")
 
 
-LOG_PATTERN = r"^(?P<time>\S+) (?P<label>[A-Z]*) (?P<text>.*)"
+LOG_PATTERN = r"^(?P<time>\S+) (?:(?P<label>ERROR)|[A-Z]+) (?P<text>.*)"  # both tools count errors alone
 
 
 def keyratio_log(path):

@@ -283,8 +283,8 @@ def test_failures_block_no_other_file(cli, memory):
     write("in/b.txt", long_line + b" \xff\n")
     write("in/c.jsonl", '{"text": "a b"}\nnot json\n')
     write("in/d.txt", good[1500:])
-    errors = cli("add", "s.kr", "missing.txt", "in", "--memory", memory, status=1).stderr.splitlines()[2:]
-    assert [line.split(":")[1] for line in errors] == [" missing.txt", " in/b.txt", " in/c.jsonl"]
+    errors = cli("add", "s.kr", "missing.txt", "in", "--memory", memory, status=1).stderr.splitlines()[-3:]
+    assert [line.removeprefix("error: ").split(":")[0] for line in errors] == ["missing.txt", "in/b.txt", "in/c.jsonl"]
     with keyratio.open("s.kr") as store:
         Model().add("\n".join(good)).assert_matches(store)
 

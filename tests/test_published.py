@@ -64,6 +64,7 @@ TURNS = '{"label": "LABEL", "turns": [{"by": "user", "said": "TEXT"}, {"by": "bo
     ("name", "lines", "options"),
     [
         ("a.txt", mail("__label__LABEL TEXT"), {}),
+        ("a.txt", mail("__label__LABEL\xa0TEXT"), {}),
         ("a.txt", mail("TEXT __label__LABEL"), {"format": "fasttext"}),
         ("a.csv", ["v1,v2,,", *mail("LABEL,TEXT,,")], {"text_field": "v2", "label_field": "v1"}),
         ("a.csv", ["Text,", ",", "text,label", *mail("TEXT,LABEL")], {}),
@@ -248,6 +249,12 @@ def test_uniq_output_with_numbers_for_keys(read):
     store = read(write("a.txt", ["     50 200", "      9 404"]), ngrams=1, format="counts", label="x")
     assert kept(store, "x") == {("200",): (50, 50), ("404",): (9, 9)}
     assert store.counts(200, "x").f_nu == 50
+
+
+@pytest.mark.parametrize("top", [["word,count,"], ["Report,", "", "Word,Count"], ["sep=,", "word,count,remarks"]])
+def test_untidy_tables_of_counts(read, top):
+    store = read(write("a.csv", [*top, "the,60,", "of,30,"]), ngrams=1, label="x")
+    assert kept(store, "x") == {("the",): (60, 60), ("of",): (30, 30)}
 
 
 def test_archives_are_refused_by_name(store):

@@ -25,7 +25,12 @@ _NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 
 def cell_text(value: Any) -> str:
     """A value as printable text. A key's tokens are joined by spaces, unless that would hide where they end."""
-    if isinstance(value, tuple) and (text := " ".join(value)).split() == list(value) and not _listed_tokens(text):
+    if (
+        isinstance(value, tuple)
+        and (text := " ".join(value)).count(" ") < len(value)
+        and all(value)
+        and not _listed_tokens(text)
+    ):
         return printable(text)
     return (
         json_text(value) if isinstance(value, list | dict | tuple) else printable("" if value is None else str(value))

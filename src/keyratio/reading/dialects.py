@@ -15,7 +15,7 @@ from keyratio.reading.formats import Dialect, Format, decoded, last_line_end
 from keyratio.reading.formats.conll import looks_tagged
 from keyratio.reading.lookalikes import refuse_lookalikes
 from keyratio.reading.names import live_name
-from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, TEXT_NAMES, Reading, plain
+from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, LABEL_NAMES, TEXT_NAMES, Reading, plain
 from keyratio.reading.stream import HEAD_BYTES
 
 _BOM = b"\xef\xbb\xbf"
@@ -92,7 +92,7 @@ def _choose_format(head: bytes, name: str, reading: Reading) -> str:
     fields_named = bool(reading.text_field or reading.label_field or reading.where)
     if named in ("json", "jsonl") or (not named and _starts_json_records(first, fields_named)):
         return _kind_of_json(first, named, more_lines=line.end() < len(head))
-    if reading.count_field or (named in ("csv", "tsv") and _heads_counts(first)):
+    if reading.count_field or (named in ("csv", "tsv") and _heads_counts(head, fields_named)):
         return "counts"
     if reading.tag_column or reading.token_column or (not fields_named and looks_tagged(head)):
         return "conll"
@@ -128,8 +128,17 @@ def _kind_of_json(first: str, named: str | None, *, more_lines: bool) -> str:
     return "jsonl" if value is not None or (named == "jsonl" and first != "{") else "json"
 
 
+def _heads_counts(head: bytes, fields_named: bool) -> bool:
+    """Whether a header like `word,count` comes, perhaps under titles, before any that names a text."""
+    for line in head[:2048].splitlines()[: 1 if fields_named else 10]:
+        headings = _headings(line)
+        if headings & {*TEXT_NAMES, *LABEL_NAMES}:
+            break
+        if headings & set(KEY_NAMES) and headings & set(COUNT_NAMES):
+            return len(headings) == 2 or not fields_named
+    return False
+
+
 @lru_cache(16)
-def _heads_counts(first: str) -> bool:
-    headings = {plain(cell.strip('"')) for cell in re.split("[\t,;|]", first)}
-    names_a_key = headings & set(KEY_NAMES) - set(TEXT_NAMES)
-    return len(headings) == 2 and bool(names_a_key and headings & set(COUNT_NAMES))
+def _headings(line: bytes) -> set[str]:
+    return {plain(cell.strip('"')) for cell in re.split("[\t,;|]", decoded(line))} - {""}

@@ -12,6 +12,7 @@ from typing import Any
 
 from keyratio.errors import BadRecord
 from keyratio.reading.formats import decoded
+from keyratio.reading.options import LABEL_NAMES, plain
 
 _COUNT_LAST, _COUNT_FIRST = re.compile(r"(\S.*?)[ \t,;]+(\d+)"), re.compile(r"(\d+)[ \t,;]+(\S.*)")
 _WORD = re.compile(r"(?<!\S)[^\W\d]+(?![^\s.,:;!?])")
@@ -33,7 +34,7 @@ def likeliest_text(record: Mapping[str, Any]) -> str | None:
             for item in value:
                 weigh(item, path)
 
-    weigh(record, ())
+    weigh({name: value for name, value in record.items() if plain(name) not in LABEL_NAMES}, ())
     return max(weights, key=weights.__getitem__, default=None)
 
 

@@ -86,14 +86,18 @@ class Pattern:
         return matches, groups
 
 
+def _has_escape(data: Any) -> bool:
+    return bool((np.frombuffer(data, np.uint8) == 27).any())
+
+
 def without_colours(data: Any) -> Any:
     """A regular expression is written for what its user sees."""
-    return _TERMINAL_CODE.sub(b"", data) if _TERMINAL_CODE.search(data) else data
+    return _TERMINAL_CODE.sub(b"", data) if _has_escape(data) else data
 
 
 def masked(strings: Strings, masks: tuple[str, ...]) -> Strings:
     array = _as_arrow(strings)
-    if _TERMINAL_CODE.search(strings.data):
+    if _has_escape(strings.data):
         array = pc.replace_substring_regex(array, _TERMINAL_CODE.pattern, "", memory_pool=pa.system_memory_pool())
     for mask in masks:
         array = pc.replace_substring_regex(array, mask, PLACEHOLDER, memory_pool=pa.system_memory_pool())

@@ -39,6 +39,8 @@ class Tabulator:
                 hashed, order, text = self._tokens.key(self._tokens.words(0, order))
             else:
                 self._foreign += 1
+        if not order:
+            raise BadRecord("a count has no key; add it, or remove the row")
         if order not in self._settings.orders:
             raise BadRecord(
                 f"the key {key!r:.80} has {counted(order, 'token')}, but the store counts "

@@ -75,7 +75,7 @@ class FastText(Patterned):
         return super().parse(data, line)
 
     def _groups(self, lines: Strings) -> tuple[Any, dict[str, Strings]]:
-        return Pattern(rf"[ \t]*(?P<label>(?:{FASTTEXT_LABEL}\S+\s*(?:, )?)*)(?P<text>.*)").search(lines)
+        return Pattern(rf"[ \t]*(?P<label>(?:{FASTTEXT_LABEL}[^\s\pZ]+[\s\pZ]*(?:, )?)*)(?P<text>.*)").search(lines)
 
     def _labels(self, groups: dict[str, Strings]) -> Coded | None:
         def names(prefix: str) -> list[str]:
