@@ -169,6 +169,14 @@ def test_a_folder_that_spark_wrote(read):
     model_of(MAIL[1:2]).assert_matches(read("out", where="label=ham"))
 
 
+def test_small_parquet_files_of_differing_shapes(read):
+    records = [(f"l{at % 7}", line) for at, line in enumerate(generated_lines(300))]
+    for at, (label, text) in enumerate(records):
+        table = pd.DataFrame({"text": [text], "label": pd.Categorical([label]) if at // 40 % 2 else [label]})
+        table.to_parquet(write(f"in/{at:03}.parquet", ""))
+    model_of(records).assert_matches(read("in"))
+
+
 def test_labels_from_folders_and_globs(read):
     for at, (label, text) in enumerate(MAIL):
         write(f"in/{label}/{at}.txt", [text])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -64,7 +64,7 @@ class Chunk(NamedTuple):
 
     load: Callable[[], Records] | None
     position: Position | None = None
-    whole: tuple[Any, bytes] | None = None  # of a small file: its format and bytes, to parse along with others
+    whole: tuple[Any, Sized] | None = None  # of a small file: its format and content, to parse along with others
     held_bytes: int = 0  # by its reader
 
 

@@ -109,15 +109,16 @@ class Intake:
         parcel, size, room = _Parcel(), 0, 0  # the first parcels are small, so that a run soon shows progress
         for event in events:
             whole = event.chunk.whole if isinstance(event, Work) and event.sign > 0 and not event.source.pipe else None
+            weight = len(whole[1]) + _FILE_WEIGHT if whole else 0
             if parcel and not isinstance(event, Reached):
                 first: Any = parcel[0]
-                if not whole or whole[0] is not first.chunk.whole[0] or size + len(whole[1]) > room:
+                if not whole or whole[0] is not first.chunk.whole[0] or size + weight > room:
                     yield parcel
                     most = self.chunk_size * first.chunk.whole[0].chunks_at_once
                     parcel, size, room = _Parcel(), 0, min(2 * room + _FILE_WEIGHT, most)
             if isinstance(event, Work | Reached) and (whole or (parcel and isinstance(event, Reached))):
                 parcel.append(event)
-                size += len(whole[1]) + _FILE_WEIGHT if whole else 0
+                size += weight
             else:
                 yield event
         if parcel:

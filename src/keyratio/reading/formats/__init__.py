@@ -80,7 +80,7 @@ class Format:
     def records(self, data: Any, line: int) -> Records:
         return self.finished(self.parse(data, line))
 
-    def records_of_files(self, files: list[bytes]) -> Records:
+    def records_of_files(self, files: list[Any]) -> Records:
         """Of several small files at once. Their lines are not told apart."""
         return self.records(self.between_files.join(files), 1)
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import mmap
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -32,8 +31,24 @@ _LEAST_ROW_BYTES = 96  # that a record takes in our own columns
 _FEW_ROWS = 32
 
 
+@dataclass(slots=True)
+class _WholeFile:
+    schema: Any
+    paths: fields.Paths
+    batch: Any
+
+    def __len__(self) -> int:
+        return int(self.batch.get_total_buffer_size()) + _LEAST_ROW_BYTES * len(self.batch)
+
+    def is_like(self, other: _WholeFile) -> bool:
+        described = (self.schema.metadata or {}, other.schema.metadata or {})
+        return bool(self.schema.equals(other.schema) and len({one.get(b"huggingface") for one in described}) == 1)
+
+
 class Columnar(Format):
     """Rows lie all over such a file, so its digest covers it whole, and its progress is in rows."""
+
+    chunks_at_once = 3
 
     def has_its_end(self, head: bytes, tail: bytes) -> bool:
         raise NotImplementedError
@@ -50,13 +65,14 @@ class Columnar(Format):
             yield Chunk(None, Position())
             return
         try:
-            schema, count, batches = self.open(file)
+            schema, count, batches = self.open(pa.BufferReader(stream.head) if whole.end == len(stream.head) else file)
             paths = fields.require_paths(tuple(schema.names), self.reading)
             names = schema.names if reader.whole_records else list({path[0] for path in paths.all})
-            stop, parse = reader.stop.line if reader.stop else count + 1, self._parser(schema, paths)
+            stop = reader.stop.line if reader.stop else count + 1
             for batch in () if reader.skimming else batches(names, row - 1, stop - 1, 3 * reader.size):
-                load, row = partial(parse, batch, row), row + len(batch)
-                yield Chunk(load, whole._replace(line=row), held_bytes=2 * _held_bytes())  # buffers grow by copying
+                load, row = partial(self._records, schema, paths, batch, row), row + len(batch)
+                alone = (self, _WholeFile(schema, paths, batch)) if len(batch) == count else None
+                yield Chunk(load, whole._replace(line=row), alone, 2 * _held_bytes())  # buffers grow by copying
         except BadRecord as fault:
             raise reader.refuse(fault, 1) from None
         except (pa.ArrowException, OSError) as error:
@@ -66,7 +82,14 @@ class Columnar(Format):
             file.close() if file is not stream.file else None
         yield Chunk(None, whole._replace(line=stop))
 
-    def _parser(self, schema: Any, paths: fields.Paths) -> Callable[[Any, int], Records]:
+    def records_of_files(self, files: list[_WholeFile]) -> Records:
+        with suppress(pa.ArrowException):  # as when dictionaries cannot be unified
+            if all(map(files[0].is_like, files)):
+                batch = pa.concat_batches([file.batch for file in files], _POOL)
+                return self._records(files[0].schema, files[0].paths, batch, 1)
+        return Records.of_faults([(1, BadRecord("the files have to be read one by one"))])
+
+    def _records(self, schema: Any, paths: fields.Paths, batch: Any, line: int) -> Records:
         reading, classes = self.reading, _class_names(schema, paths.label)
         reading = replace(reading, tag_names=reading.tag_names or _class_names(schema, paths.tags))
         numbered = [
@@ -94,26 +117,21 @@ class Columnar(Format):
                 return [named(int(item)) for item in value]
             return value if type(value) is not int or value >= len(classes) else classes[value] if value >= 0 else None
 
-        def parse(batch: Any, line: int) -> Records:
-            try:
-                spans = fields.arrow_column(batch, paths.spans)[0]
-                if spans is not None and (reading.spans_field or spans.type.num_fields):
-                    raise BadRecord("spans take a record at a time")
-                records = fields.arrow_records(
-                    batch, paths, fields.arrow_coded(batch, paths.label), line.__add__, reading
-                )
-                fields.keep_where(
-                    records, {name: fields.arrow_coded(batch, path) for name, path in paths.where.items()}, reading
-                )
-            except BadRecord:
-                records = fields.python_records(_as_dicts(batch), line.__add__, reading)
-            if classes and reading.class_names and records.labels:
-                records.labels = records.labels._replace(values=list(map(named, records.labels.values)))
-                records.used["class_names"] = ""
-            records.fields, records.notes = partial(_as_dicts, batch), notes
-            return self.finished(records)
-
-        return parse
+        try:
+            spans = fields.arrow_column(batch, paths.spans)[0]
+            if spans is not None and (reading.spans_field or spans.type.num_fields):
+                raise BadRecord("spans take a record at a time")
+            records = fields.arrow_records(batch, paths, fields.arrow_coded(batch, paths.label), line.__add__, reading)
+            fields.keep_where(
+                records, {name: fields.arrow_coded(batch, path) for name, path in paths.where.items()}, reading
+            )
+        except BadRecord:
+            records = fields.python_records(_as_dicts(batch), line.__add__, reading)
+        if classes and reading.class_names and records.labels:
+            records.labels = records.labels._replace(values=list(map(named, records.labels.values)))
+            records.used["class_names"] = ""
+        records.fields, records.notes = partial(_as_dicts, batch), notes
+        return self.finished(records)
 
 
 class Parquet(Columnar):
@@ -132,9 +150,8 @@ class Arrow(Columnar):
         return tail.endswith(b"ARROW1") or not head.startswith(b"ARROW1")
 
     def open(self, file: Any) -> tuple[Any, int, Batches]:
-        data = pa.py_buffer(
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.fstat(file.fileno()).st_size else b""
-        )
+        is_read = isinstance(file, pa.BufferReader)
+        data = file.read_buffer() if is_read else pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
         def opened() -> tuple[Any, Iterator[Any]]:
             if data[:6].to_pybytes() != b"ARROW1":
