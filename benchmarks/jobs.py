@@ -38,11 +38,11 @@ def keyratio_labelled(*paths):
         return flat(store.top("x"))
 
 
-def keyratio_records(path, **options):
+def keyratio_records(path, per=None, time_field=None, **options):
     import keyratio
 
     with keyratio.open("live.kr", "c", tokenizer="whitespace", **options) as store:
-        store.add_files(path)
+        store.add_files(path, per=per, time_field=time_field)
         return flat([row for label in store.labels for row in store.top(label, None)])
 
 
@@ -209,7 +209,7 @@ def conll_keyratio(path):
     import keyratio
 
     with keyratio.open("live.kr", "c") as store:
-        store.add_files(path)
+        store.add_files(path, per=per, time_field=time_field)
         return flat(store.top("left:LOC", None))
 
 

@@ -117,3 +117,17 @@ def test_urls_and_patterns(client, store, web):
         Model().add("\n".join(lines[:stop]), "x").assert_matches(store)
     with pytest.raises(keyratio.InputError, match="no line matches"):
         distributed.add_files(client, store, write("b.log", ["a b"]), pattern="nothing")
+
+
+def test_periods(client, new_store):
+    lines = [f"2027-01-0{1 + at // 700 % 5} {'xy'[at % 2]} {line}" for at, line in enumerate(generated_lines(20_000))]
+    here, there = new_store(), new_store()
+    options = {"pattern": r"(?P<time>\S+) (?P<label>\w) (?P<text>.*)", "per": "day", "keep": 4}
+    for stop in (9000, 20_000):
+        here.add_files(write("a.log", "\n".join(lines[:stop])), **options)
+        distributed.add_files(client, there, "a.log", split="128KB", **options)
+        assert there.periods == here.periods == [f"2027-01-0{day}" for day in range(2, 6)]
+        for during in (None, *here.periods):
+            assert there.top(k=None, during=during) == here.top(k=None, during=during)
+    there.remove_files("a.log")
+    assert (there.periods, there.labels) == ([], [])

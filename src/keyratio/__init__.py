@@ -4,7 +4,7 @@ import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from keyratio.errors import DamagedError, Error, InputError, LockedError, StoreError, UsageError
+from keyratio.errors import DamagedError, Error, InputError, LockedError, StoreError, UnknownLabelError, UsageError
 
 __version__ = "0.1.0"
 
@@ -18,6 +18,7 @@ __all__ = [
     "Row",
     "Store",
     "StoreError",
+    "UnknownLabelError",
     "UsageError",
     "build",
     "check",

@@ -6,10 +6,11 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from keyratio import interrupts
+from keyratio.checkpoints import Checkpoint, Checkpoints
 from keyratio.columns import Text, as_text, cells
 from keyratio.errors import BadRecord, InputError, UsageError
 from keyratio.kernel import feeding
@@ -23,36 +24,15 @@ from keyratio.reading.source import NO_STAMP, Source
 from keyratio.reading.tabulating import Tabulator
 from keyratio.reading.understanding import SENTENCES, look_like_sentences
 from keyratio.settings import MAX_COUNT
-from keyratio.storage.draft import Draft
-from keyratio.storage.snapshot import Snapshot
+from keyratio.storage.draft import Draft, require_periods
 from keyratio.writing.intake import Counted, log
 from keyratio.writing.removal import require_exact
 from keyratio.writing.tally import Entry
 from keyratio.writing.visits import Work
 from keyratio.writing.writer import Writer
 
-Checkpoint = int | float | str | bytes
-
 _TABLE_ROWS = 20_000
 _FEW = 256  # documents, which are not worth a slab of their own
-
-
-class Checkpoints(dict[str, Checkpoint]):
-    """A dict that refuses, as they are set, values that could not be committed."""
-
-    def __setitem__(self, name: str, value: Checkpoint) -> None:
-        super().__setitem__(name, _storable(name, value))
-
-
-def _storable(name: object, value: object) -> Checkpoint:
-    if isinstance(name, str):
-        if isinstance(value, Integral) and -(2**63) <= int(value) < 2**64:
-            return int(value)
-        if isinstance(value, float | str | bytes):
-            return value
-    raise UsageError(
-        f"a checkpoint is a 64-bit number, string or bytes under a string name, not {name!r}: {value!r:.40}"
-    )
 
 
 class Batch:
@@ -60,8 +40,8 @@ class Batch:
 
     committed: bool  # true from the very moment of the commit, whatever is raised afterwards
 
-    def __init__(self, writer: Writer) -> None:
-        self.committed = False
+    def __init__(self, writer: Writer, period: str) -> None:
+        self.committed, self._period = False, period
         self._writer, self._intake = writer, writer.intake
         self._tokens, self._maker = self._intake.workbench()
         self._sign = 1  # of what the token buffer holds
@@ -71,7 +51,6 @@ class Batch:
         self._lock = threading.RLock()
         self._unchecked = 8 if self._intake.settings.ngrams[1] > 1 else 0  # documents that may be lists of sentences
         self._unusable, self._flushes = "", 0
-        self._committed_checkpoints: dict[str, Checkpoint] = {}
         self._checkpoints: Checkpoints | None = None
 
     @property
@@ -80,8 +59,7 @@ class Batch:
         with self._lock:
             self._require_usable()
             if self._checkpoints is None:
-                self._committed_checkpoints = self._writer.connection.read(Snapshot.checkpoints)
-                self._checkpoints = Checkpoints(self._committed_checkpoints)
+                self._checkpoints = self._writer.checkpoints()
             return self._checkpoints
 
     def add(self, document: Text, label: Labels = None, *, weight: int = 1) -> None:
@@ -249,7 +227,8 @@ class Batch:
         self._require_usable()
         self._unusable = "an earlier write failed"
         buffers = [*self._weighted.items(), (self._sign, self._tokens)]
-        self._writer.add(entries or [self._intake.entry(tokens, self._maker, weight) for weight, tokens in buffers])
+        entries = entries or [self._intake.entry(tokens, self._maker, weight) for weight, tokens in buffers]
+        self._writer.add(entry._replace(period=self._period) for entry in entries)
         self._flushes += 1
         self._unusable = ""
 
@@ -259,18 +238,18 @@ class Batch:
             draft.commit(then=partial(setattr, self, "committed", True))
 
         with self._lock:
-            old, new = self._committed_checkpoints, self._checkpoints or Checkpoints()
-            changes: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
-            changes |= {k: _storable(k, v) for k, v in new.items() if k not in old or old[k] != v}
+            changes = {} if self._checkpoints is None else self._checkpoints.changes()
             self._flush()
             self._unusable = "it has ended"
             self._writer.commit(changes, last_step)
 
 
 @contextmanager
-def batch_of(writer: Writer) -> Iterator[Batch]:
+def batch_of(writer: Writer, period: str) -> Iterator[Batch]:
     with ExitStack() as until_the_end, writer.turn():
-        batch = Batch(writer)
+        if period:
+            require_periods(writer.connection.manifest())
+        batch = Batch(writer, period)
         try:
             yield batch
             batch._commit(until_the_end)

@@ -274,6 +274,11 @@ def whole_column(column: Iterable[Any]) -> list[Any] | Texts:
     return list(values) if reader.values else Texts.of_arrow(as_arrow(values), {})
 
 
+def coded_column(column: Iterable[Any]) -> Coded:
+    values = Column(column).take(sys.maxsize // 2)
+    return Coded.of_values(values) if isinstance(values, list) else Coded.of_arrow(as_arrow(values))
+
+
 def as_text(document: Any) -> Text:
     """Raw text or a list of tokens. A missing value is empty."""
     if isinstance(document, str | list | tuple):

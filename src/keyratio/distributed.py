@@ -11,18 +11,18 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple, Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, MB, Budget
 from keyratio.errors import Changed, Error, InputError, UsageError, import_extra
 from keyratio.jobs.building import NOTHING_LABELLED, Built, sources_of
-from keyratio.kernel.rows import Rows, hash_ranges, totalled
+from keyratio.kernel.rows import TOTAL, Rows, hash_ranges, totalled
 from keyratio.kernel.slabs import BUCKETS
 from keyratio.labels import LabelIds, Labels
 from keyratio.reading.finding import Paths, find_sources
-from keyratio.reading.options import Reading, ReadOptions
+from keyratio.reading.options import AddOptions, Reading, ReadOptions
 from keyratio.reading.source import Stamp
 from keyratio.reading.stream import HEAD_BYTES
 from keyratio.reading.understanding import Understood
@@ -31,12 +31,12 @@ from keyratio.settings import Orders, Settings, parse_size
 from keyratio.storage.connection import StrPath, resolve
 from keyratio.storage.copying import LMDB_MAGIC
 from keyratio.storage.creation import new_store
-from keyratio.storage.draft import Draft, Step
+from keyratio.storage.draft import Contribution, Draft, Step
 from keyratio.storage.manifest import TABLE
 from keyratio.store import Store, writer_of
 from keyratio.writing.bookmarks import Bookmark
 from keyratio.writing.ingestion import Added, Ingestion
-from keyratio.writing.intake import Outcome
+from keyratio.writing.intake import Counted, Outcome
 from keyratio.writing.planning import distinct_spans
 from keyratio.writing.shards import Part, Relabelling, Shard, count_in_memory
 from keyratio.writing.visits import Failed, Reached, Span, Visit
@@ -74,12 +74,12 @@ def survey(visit: Visit, settings: Settings, split: int) -> tuple[Bookmark, list
 
 
 def count_share(spans: list[Span], settings: Settings, memory: int, part_count: int) -> tuple[Any, ...]:
-    """The map step: (shard, part 0, part 1, ...), or (error,)."""
+    """The map step: (shard, part 0, part 1, ..., parts by period), or (error,)."""
     try:
-        shard, parts = count_in_memory(settings, Budget(memory, 1), spans, part_count)
+        shard, parts, periods = count_in_memory(settings, Budget(memory, 1), spans, part_count)
     except InputError as error:
         return (error,)
-    return shard, *parts
+    return shard, *parts, periods
 
 
 def reduce_live(relabelling: Relabelling, parts: Sequence[Part]) -> Part:
@@ -94,6 +94,11 @@ def reduce_frozen(relabelling: Relabelling, parts: Sequence[Part], floor: int) -
 
 def _item(result: tuple[Any, ...], index: int) -> Any:
     return result[index]
+
+
+def _in_period(result: tuple[Any, ...], name: str, low: int, high: int) -> Part:
+    remainders, labelled = result[-1][name]
+    return remainders.between(low, high), labelled.between(low, high)
 
 
 class _Share(NamedTuple):
@@ -164,6 +169,18 @@ class _Job:
         while ahead:
             yield ahead.popleft()
 
+    def periods(self, ids: LabelIds) -> Iterator[tuple[str, Contribution]]:
+        """Each is cut into hash ranges by its share of the job."""
+        every = sum(sum(share.shard.totals[TOTAL]) for share in self.shares)
+        for name in sorted({name for share in self.shares for name in share.shard.periods}):
+            shares = [share for share in self.shares if name in share.shard.periods]
+            relabelling, steps = Relabelling([share.shard.periods[name] for share in shares], ids), []
+            count = len(self.ranges) * abs(sum(relabelling.joint.totals[TOTAL])) // (abs(every) + 1) + 1
+            for bounds in hash_ranges(min(count, len(self.ranges))):
+                parts = [self._submit(_in_period, share.future, name, *bounds) for share in shares]
+                steps.append(Step(*bounds, self._submit(reduce_live, relabelling, parts).result))
+            yield name, relabelling.contribution(steps)
+
 
 def _for_workers(visit: Visit) -> Visit:
     source = visit.source
@@ -201,14 +218,15 @@ def add_files(
     again: bool = False,
     if_rewritten: str = "refuse",
     split: int | str = DEFAULT_SPLIT,
-    **options: Unpack[ReadOptions],
+    keep: int | None = None,
+    **options: Unpack[AddOptions],
 ) -> Added:
     """`Store.add_files` on a cluster, as one commit. `client` is a Dask client or a scheduler's address.
 
     The driver and the workers must see the files at the same paths. A task counts about `split` bytes.
     """
     writer, added = writer_of(store), Added()
-    sources = find_sources(paths, Reading.of(label, options), added.failed)
+    sources = find_sources(paths, Reading.of(label, options, AddOptions), added.failed)
 
     def count(visits: list[Visit]) -> Generator[Outcome]:
         job = _Job(cluster, visits, writer.intake.settings, writer.budget.memory, split)
@@ -217,14 +235,16 @@ def add_files(
             relabelling = Relabelling([share.shard for share in job.shares], writer.intake.label_ids)
             futures = job.reduced(reduce_live, relabelling)
             steps = (Step(*bounds, future.result) for bounds, future in zip(job.ranges, futures, strict=True))
-            writer.absorb(relabelling.contribution(steps))
+            writer.absorb(relabelling.contribution(steps, job.periods(writer.intake.label_ids)))
             added.bad_records += relabelling.joint.skipped
             added.unmatched += relabelling.joint.unmatched
         for file in job.files:
+            if not file.error and (periods := {name for share in file.shares for name in share.shard.periods}):
+                yield Counted(file.visit.source, [], periods=periods)
             yield Failed(file.visit.source, file.error) if file.error else Reached(file.visit.source, file.bookmark)
 
     with _connected(client) as cluster:
-        return Ingestion(writer, added).run(sources, again=again, if_rewritten=if_rewritten, count=count)
+        return Ingestion(writer, added, keep=keep).run(sources, again=again, if_rewritten=if_rewritten, count=count)
 
 
 def build(
@@ -265,13 +285,8 @@ def build(
         joint, draft = relabelling.joint, Draft(target, budget)
         if not joint.labels:
             raise InputError(NOTHING_LABELLED)
-        draft.manifest = replace(
-            draft.manifest,
-            frozen=True,
-            labels=dict(joint.labels),
-            totals=dict(joint.totals),
-            provenance=joint.provenance,
-        )
+        draft.manifest.frozen = True
+        draft.add_totals(relabelling.contribution(()))
         futures = job.reduced(reduce_frozen, relabelling, settings.floor)
         draft.write_run(TABLE, ((*bounds, future.result()) for bounds, future in zip(job.ranges, futures, strict=True)))
         draft.publish()

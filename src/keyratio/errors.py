@@ -13,6 +13,10 @@ class UsageError(Error, ValueError):
     """An argument, setting or question that the store cannot take."""
 
 
+class UnknownLabelError(UsageError):
+    """A question about a label that the store does not have."""
+
+
 class InputError(Error, ValueError):
     """Input that cannot be read or counted. From `add_files`, `added` says what became of each file."""
 

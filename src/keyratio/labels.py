@@ -65,19 +65,32 @@ def check_label(name: str) -> None:
         raise bad_character(error) from None
 
 
+class WithoutLabels(dict[str, int]):
+    """The same numbers, but 0, which is none, for some labels."""
+
+    def __init__(self, ids: Mapping[str, int], left_out: Iterable[str]) -> None:
+        self._ids, self._left_out = ids, set(left_out)
+
+    def __missing__(self, name: str) -> int:
+        return 0 if label_name(name) in self._left_out else self._ids[name]
+
+
 class LabelIds(dict[str, int]):
     """Numbers labels from 1, as they are first met. Thread-safe."""
 
-    def __init__(self, known: Mapping[str, int]) -> None:
-        super().__init__(known)
-        self.names = {number: name for name, number in known.items()}
-        self.count = max(self.names, default=0) + 1  # of numbers in use, with 0 for the total
+    def __init__(self, known: Mapping[str, int], limit: int = 0) -> None:
+        """`limit` is above all the known numbers. Given that, they are only looked up as they are met."""
+        self._known = known
+        self.names: dict[int, str] = {}
+        self.count = limit or max(known.values(), default=0) + 1  # of numbers in use, with 0 for the total
         self._lock = threading.Lock()
 
     def __missing__(self, spelling: str) -> int:
         name = label_name(spelling)
         check_label(name)
         with self._lock:
+            if name not in self and (number := self._known.get(name)):
+                self.names[number], self[name] = name, number
             if name not in self:
                 if self.count > MAX_LABELS:
                     raise BadRecord(f"the label {name!r} is past the limit of {MAX_LABELS:,}; is it an id?")

@@ -13,10 +13,11 @@ from typing import Any
 from keyratio.errors import UsageError, import_extra
 from keyratio.evaluation import Result, TradeOffs
 from keyratio.querying.exporting import cell_text
+from keyratio.querying.profiles import PeriodCounts
 from keyratio.querying.ranking import Row
 from keyratio.storage.connection import StrPath
 
-__all__ = ["rank_recall", "top", "trade_offs"]
+__all__ = ["history", "rank_recall", "top", "trade_offs"]
 
 # Okabe and Ito's colours, each with its own dashes, so that no line depends on hue.
 COLOURS = ("#000000", "#E69F00", "#009E73", "#0072B2", "#CC79A7", "#D55E00")
@@ -149,6 +150,28 @@ def top(rankings: Mapping[str, Sequence[Row]], path: StrPath, estimator: str = "
             axes.set_yticks(range(len(rows)), [_short(row.key) for row in rows])
             axes.set(title=_short(title), ylabel="key", ylim=(max(len(rows), 1) - 0.4, -0.6))
             axes.margins(x=0.22)
+
+
+def history(rows: Sequence[PeriodCounts], path: StrPath, title: str = "") -> None:
+    """A key's count and rate in each period."""
+    names, places = [_short(row.period, 20) for row in rows], range(len(rows))
+    with canvas(path, "".join([_short(title, 70), *names]), 8, 5) as figure:
+        counts, rates = figure.subplots(2, sharex=True)
+        counts.bar(places, [row.f_nu for row in rows], color=COLOURS[3])
+        counts.set(ylabel="occurrences", title=_short(title, 70))
+        counts.yaxis.get_major_locator().set_params(integer=True)
+        # A period without the label has no rate.
+        rates.plot(
+            places,
+            [100 * row.rate if row.n_nu else math.nan for row in rows],
+            color=COLOURS[5],
+            marker="o",
+            markersize=3,
+            clip_on=False,
+        )
+        rates.set(ylabel="% of the label's n-grams", xlabel="period", ylim=(0, None))
+        shown = slice(None, None, len(rows) // 13 + 1)
+        rates.set_xticks(places[shown], names[shown], rotation=35, ha="right")
 
 
 def _draw_bars(axes: Any, rows: Sequence[Row], estimator: str) -> None:

@@ -4,36 +4,32 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-import numpy as np
-
 from keyratio.budget import DEFAULT_MEMORY, Budget
-from keyratio.columns import Text, cells, whole_column
-from keyratio.errors import BadRecord, UsageError
-from keyratio.estimators import DEFAULT_LAM
+from keyratio.errors import UsageError
 from keyratio.labels import Label, Labels
-from keyratio.querying import ranking
+from keyratio.periods import During, Period, period_name
+from keyratio.querying.asking import Asking, State
 from keyratio.querying.info import Info, describe
-from keyratio.querying.ranking import RankOptions, Row
-from keyratio.querying.view import Ask, AskOptions, Counts, Scores, View, ask_of
+from keyratio.querying.view import View
 from keyratio.remote import local_or_uploaded
 from keyratio.replacing import sweep
-from keyratio.settings import Orders, Settings, non_negative, parse_size, take
+from keyratio.settings import Orders, Settings, non_negative, parse_size
 from keyratio.storage.connection import Connection, StrPath, resolve
 from keyratio.storage.creation import create
 from keyratio.storage.snapshot import Snapshot
 
 # Start-up is most of a look-up's time, so what only some methods need is imported by them.
 if TYPE_CHECKING:
-    from keyratio.batch import Batch, Checkpoint
-    from keyratio.querying.scoring import Evidence
+    from keyratio.batch import Batch
+    from keyratio.checkpoints import Checkpoint
     from keyratio.reading.finding import Paths
-    from keyratio.reading.options import ReadOptions
+    from keyratio.reading.options import AddOptions
     from keyratio.writing.bookmarks import CountedFile
     from keyratio.writing.ingestion import Added, Progress
     from keyratio.writing.removal import Removed
@@ -94,18 +90,20 @@ def open(
     return Store(connection, budget)
 
 
-class Store:
+class Store(Asking):
     """Thread-safe. Each answer comes from the last commit. A pickled or forked copy is a reader."""
 
     def __init__(self, connection: Connection, budget: Budget) -> None:
-        self._connection = connection
-        self._budget = budget
-        self._view = View(str(connection.path), connection.manifest(), budget)
+        self._state, self._budget = State.of(connection, budget), budget
         self._writer: Writer | None = None
         if connection.writable:
             from keyratio.writing import writer
 
             self._writer = writer.Writer(connection, budget)
+
+    @property
+    def _connection(self) -> Connection:
+        return self._state.connection
 
     def __enter__(self) -> Store:
         return self
@@ -148,6 +146,17 @@ class Store:
         """As last committed. Change them through a batch."""
         return MappingProxyType(self._connection.read(Snapshot.checkpoints))
 
+    @property
+    def periods(self) -> list[str]:
+        return sorted(self._connection.manifest().periods)
+
+    def refresh(self) -> bool:
+        """Move to the newest frozen store at this path, and say whether there was one. A live store needs none."""
+        if not (self._connection.manifest().frozen and self._connection.is_replaced()):
+            return False
+        self._state = State.of(Connection(self.path), self._budget)  # the old file closes with its last question
+        return True
+
     def files(self) -> list[CountedFile]:
         """The files that the store has counted, in order of path."""
         from keyratio.writing.bookmarks import counted_files
@@ -159,11 +168,11 @@ class Store:
 
     # Writing
 
-    def batch(self) -> AbstractContextManager[Batch]:
+    def batch(self, period: Period | None = None) -> AbstractContextManager[Batch]:
         """A batch that commits when the block ends. An exception discards it whole."""
         from keyratio.batch import batch_of
 
-        return batch_of(writer_of(self))
+        return batch_of(writer_of(self), "" if period is None else period_name(period))
 
     def add_files(
         self,
@@ -176,7 +185,8 @@ class Store:
         interval: float | None = None,
         progress: Progress | None = None,
         stop: threading.Event | None = None,
-        **options: Unpack[ReadOptions],
+        keep: int | None = None,
+        **options: Unpack[AddOptions],
     ) -> Added:
         """Count what is new in files, folders or "-", committing every `interval` seconds.
 
@@ -184,15 +194,16 @@ class Store:
         `again` counts them from the start. `if_rewritten="new"` counts a file that was edited as a new one.
         `dry_run` reads them and changes nothing. `progress` gets the bytes done and the bytes in all. Setting
         `stop` ends the run at a commit. If a file fails, the others are counted before InputError is raised.
+        `keep` drops all but that many of the newest periods.
         """
         from keyratio.reading.finding import find_sources
-        from keyratio.reading.options import Reading
+        from keyratio.reading.options import AddOptions, Reading
         from keyratio.writing.ingestion import Added, Ingestion
         from keyratio.writing.writer import Writer
 
         writer, added = Writer(self._connection, self._budget, dry=True) if dry_run else writer_of(self), Added()
-        sources = find_sources(paths, Reading.of(label, options), added.failed)
-        ingestion = Ingestion(writer, added, interval and non_negative(interval, "interval"), progress, stop)
+        sources = find_sources(paths, Reading.of(label, options, AddOptions), added.failed)
+        ingestion = Ingestion(writer, added, interval and non_negative(interval, "interval"), progress, stop, keep)
         return ingestion.run(sources, again=again, if_rewritten=if_rewritten)
 
     def remove_files(self, paths: Paths, *, encoding: str = "utf-8") -> Removed:
@@ -206,16 +217,35 @@ class Store:
 
         return remove_files(writer_of(self), find_sources(paths, Reading.of(None, {"encoding": encoding})))
 
+    def drop(
+        self, *, period: Period | None = None, before: Period | None = None, label: Label | None = None
+    ) -> list[str]:
+        """Forget a period, all those before a name, or a label, in one commit. Return the periods that went."""
+        from keyratio.writing.removal import require_exact
+        from keyratio.writing.retention import forget
+
+        if [period, before, label].count(None) != 2:
+            raise UsageError("say what to drop with one of period, before and label")
+        with (writer := writer_of(self)).turn():
+            require_exact(self._connection.manifest())
+            labels = [] if label is None else [self._ask(lambda view, _: view.label_names[view.label_id(label)])]
+            names = [] if before is None else [name for name in self.periods if name < period_name(before)]
+            if period is not None and not (names := [name for name in self.periods if name == period_name(period)]):
+                raise UsageError(f"{self.path} has no period {period!r}; `keyratio info` lists those it has")
+            forget(writer, names, labels)
+        return names
+
     def set_theta(self, theta: float) -> None:
         """Change the threshold, up or down. The table is rebuilt from the ledger, with no recount."""
         writer_of(self).set_theta(non_negative(theta))
 
-    def freeze(self, out: StrPath) -> None:
+    def freeze(self, out: StrPath, *, during: During | None = None) -> None:
         """Write the table alone as one read-only file. It atomically replaces a frozen store at `out`."""
         from keyratio.storage import copying
 
         with local_or_uploaded(out, replaces=copying.LMDB_MAGIC) as local:
-            copying.freeze(self._connection, resolve(local), self._budget)
+            narrow = None if during is None else lambda whole: self._state.at(whole, during)[1]
+            copying.freeze(self._connection, resolve(local), self._budget, narrow=narrow)
 
     def backup(self, out: StrPath) -> None:
         """Write a compact, consistent copy of the last commit. A writer may carry on meanwhile."""
@@ -228,120 +258,6 @@ class Store:
         from keyratio.storage.checking import check_in_child
 
         return check_in_child(self._connection.location)
-
-    # Reading
-
-    def _ask(self, action: Callable[[View, Snapshot], Result]) -> Result:
-        def with_view(snapshot: Snapshot) -> Result:
-            view = self._view
-            if view.manifest is not snapshot.manifest:
-                view = self._view = View(view.name, snapshot.manifest, self._budget)
-            view.version = snapshot.version
-            return action(view, snapshot)
-
-        try:
-            return self._connection.read(with_view)
-        except BadRecord as error:
-            raise UsageError(str(error)) from None
-
-    def ratio(
-        self,
-        key: Text,
-        label: Label,
-        *,
-        estimator: str = "l1",
-        theta: float | None = None,
-        lam: float = DEFAULT_LAM,
-        against: Label = "all",
-    ) -> float:
-        """How much likelier `key` is under `label` than in `against`: "all", "rest" or another label."""
-        view = self._view
-        try:
-            question = view.questions[label, against, estimator, theta, lam]
-            found = view.lookup.index.one(key, question.own, question.other, question.use_ledger)
-        except (KeyError, TypeError, BadRecord):
-            found = None
-        if found and self._connection.version() == view.version:
-            order, f_nu, other = found
-            if n_nu := question.n_nu[order]:  # an order that is not counted has no total
-                f_de = other - f_nu if question.minus_own else other
-                return float(question.estimate(float(f_nu), float(n_nu), float(f_de), float(question.n_de[order])))
-        return float(self.ratios([key], label, estimator=estimator, theta=theta, lam=lam, against=against)[0])
-
-    def ratios(
-        self,
-        keys: Iterable[Text],
-        label: Label,
-        *,
-        estimator: str = "l1",
-        theta: float | None = None,
-        lam: float = DEFAULT_LAM,
-        against: Label = "all",
-    ) -> Scores:
-        """`ratio` for many keys, from one snapshot."""
-        listed = keys if type(keys) is list else keys.tolist() if isinstance(keys, np.ndarray) else whole_column(keys)
-        ask = Ask(label, against, estimator, theta, lam)
-        return self._ask(lambda view, snapshot: view.ratios(snapshot, view.probes(snapshot, listed), ask))
-
-    def counts(self, key: Text, label: Label, *, against: Label = "all") -> Counts | None:
-        """The four counts behind a ratio; None if a frozen store did not keep the key."""
-        return self._ask(lambda view, snapshot: view.counts(snapshot, view.probes(snapshot, [key]), label, against)[0])
-
-    def lookup(
-        self, keys: Iterable[Text], label: Label, **query: Unpack[AskOptions]
-    ) -> list[tuple[tuple[str, ...], float, Counts | None]]:
-        """Each key as stored, with its ratio and its counts, all from one snapshot."""
-        listed, ask = list(cells(keys)), ask_of(label, query)
-
-        def look_up(view: View, snapshot: Snapshot) -> list[tuple[tuple[str, ...], float, Counts | None]]:
-            probes = view.probes(snapshot, listed)
-            scores, counts = view.ratios(snapshot, probes, ask), view.counts(snapshot, probes, label, ask.against)
-            return list(zip(map(probes.words, range(probes.count)), scores.tolist(), counts, strict=True))
-
-        return self._ask(look_up)
-
-    def top(self, label: Label, k: int | None = 20, **query: Unpack[RankOptions]) -> list[Row]:
-        """The `k` best keys, or all for None. Ties rank by f_nu, then by key."""
-        if k is not None and (not isinstance(k, int | np.integer) or k < 0):
-            raise UsageError(f"k must be a whole number of at least 0, or None, not {k!r}")
-        asked = ranking.parse(label, query)
-        return self._ask(lambda view, snapshot: ranking.top(ranking.scan(view, snapshot, *asked), k))
-
-    def ranked(self, label: Label, **query: Unpack[RankOptions]) -> Iterator[Row]:
-        """Every key in `top`'s order, streamed within the memory budget."""
-        asked = ranking.parse(label, query)
-        return self._ask(lambda view, last: ranking.ranked(ranking.scan(view, last, *asked), self._budget.tally))
-
-    def export(self, label: Label, out: StrPath, *, format: str | None = None, **query: Unpack[RankOptions]) -> int:
-        """Write `ranked` as TSV, CSV, JSON Lines or Parquet, by `out`'s suffix. Return the number of rows."""
-        from keyratio.querying.exporting import export
-
-        with local_or_uploaded(out) as local:
-            return export(lambda: self.ranked(label, **query), local, format)
-
-    def score(self, documents: Iterable[Text | None], label: Label, **query: Unpack[AskOptions]) -> Scores:
-        """Each document's mean ratio over its n-grams. Always finite; 0 for one with none."""
-        from keyratio.querying import scoring
-
-        return scoring.score_texts(self._ask, documents, ask_of(label, query))
-
-    def score_file(
-        self, paths: Paths, label: Label, *, on_bad: Callable[[], None] | None = None, **options: Any
-    ) -> Iterator[dict[str, Any]]:
-        """Each record's fields with its `score`, `matches` and `ngrams`. Takes query and reading options."""
-        from keyratio.querying import scoring
-        from keyratio.reading.finding import find_sources
-        from keyratio.reading.options import Reading
-
-        ask = ask_of(label, take(options, AskOptions))
-        unlabelled: Any = {"label_field": "", "contexts": "none"} | options
-        return scoring.score_sources(self._ask, find_sources(paths, Reading.of(None, unlabelled)), ask, on_bad)
-
-    def explain(self, document: Text, label: Label, **query: Unpack[AskOptions]) -> list[Evidence]:
-        """The keys behind a document's score, largest share first."""
-        from keyratio.querying import scoring
-
-        return scoring.explain(self._ask, document, ask_of(label, query))
 
 
 # For the package's other modules.

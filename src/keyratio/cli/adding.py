@@ -16,7 +16,7 @@ import click
 import keyratio
 from keyratio.cli import options
 from keyratio.cli.output import progress_bar, say, show_records, size, skipping
-from keyratio.reading.options import Reading, ReadOptions
+from keyratio.reading.options import AddOptions, Reading
 from keyratio.settings import take
 from keyratio.wording import counted
 
@@ -64,6 +64,7 @@ def _say_some(messages: Iterable[str], of_the_rest: str) -> None:
 def _state_of(store: keyratio.Store) -> str:
     info = store.info()
     labels = counted(len(info.labels), "label") + (f" ({', '.join(info.labels)})" if 0 < len(info.labels) < 7 else "")
+    labels += f", {counted(len(info.periods), 'period')}" * bool(info.periods)
     return f"the store has {labels} and {counted(info.promoted, 'promoted key')}, in {size(info.file_bytes)}."
 
 
@@ -84,6 +85,8 @@ def _report(store: keyratio.Store, added: Added, started: float, dry_run: bool) 
     unchanged = (path for path in added.already_counted if path not in added.copies and path not in added.waiting)
     _say_some((f"{path}: already counted, so skipped; --again counts it anew" for path in unchanged), "already counted")
     _say_some((f"{path}: {why}; the rest waits for a later run" for path, why in added.waiting.items()), "that wait")
+    if added.dropped:
+        say(f"{'Would drop' if dry_run else 'Dropped'} the periods up to {added.dropped[-1]}.")
     _say_some(added.notes, "with a note")
     for kind in added.kinds[:_LISTED_FILES]:
         say(_describe(kind))
@@ -121,6 +124,7 @@ def _opened(store: str, dry_run: bool, chosen: dict[str, Any]) -> Iterator[keyra
 @options.max_ledger
 @options.resources
 @options.reading
+@options.periods
 @click.option("--again", is_flag=True, help="Count the files from the start, even if they were counted before.")
 @click.option(
     "--if-rewritten",
@@ -151,9 +155,9 @@ def add(
 
     logging.getLogger("keyratio").addHandler(logging.NullHandler())  # the report says it all
     started, chosen = time.monotonic(), options.given(rest)
-    how = take(chosen, ReadOptions)
-    require_any(files, Reading.of(label, how))  # so that a mistake leaves no new store
-    how |= {name: chosen.pop(name) for name in ("again", "if_rewritten")}
+    how = take(chosen, AddOptions)
+    require_any(files, Reading.of(label, how, AddOptions))  # so that a mistake leaves no new store
+    how |= {name: chosen.pop(name, None) for name in ("again", "if_rewritten", "keep")}
     dry_run, interval = chosen.pop("dry_run"), chosen.pop("interval", None)
     with _opened(store, dry_run, chosen) as opened, ExitStack() as until_reported:
         try:

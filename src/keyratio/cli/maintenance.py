@@ -24,13 +24,14 @@ def _describe(verb: str, path: str) -> None:
 
 @click.command()
 @store_and_out
-def freeze(store: str, out: str) -> None:
+@options.during
+def freeze(store: str, out: str, during: str | None) -> None:
     """Write the promoted keys alone, as one small read-only file.
 
     A frozen store already at OUT is replaced atomically.
     """
     with keyratio.open(store) as opened:
-        opened.freeze(out)
+        opened.freeze(out, during=during)
     say(f"Wrote {without_secrets(out)}.") if is_url(out) else _describe("Wrote", out)
 
 

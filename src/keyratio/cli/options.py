@@ -9,6 +9,7 @@ import click
 
 from keyratio import estimators
 from keyratio.kernel.splitting import TOKENIZERS
+from keyratio.periods import UNITS as PERIOD_UNITS
 from keyratio.reading.options import CONTEXTS, FORMATS, UNITS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -109,13 +110,22 @@ reading = group(
     ),
     count_reading,
 )
+periods = group(
+    click.option("--period", metavar="NAME", help="Count what is new into this period."),
+    click.option("--per", type=click.Choice(list(PERIOD_UNITS)), help="Count each record into the period of its time."),
+    click.option("--time-field", metavar="NAME", help="The field with each record's time.  [default: the clock]"),
+    click.option("--time-format", metavar="FORMAT", help="As for strptime.  [default: ISO 8601 or epoch]"),
+    click.option("--keep", type=int, metavar="N", help="Drop all but the newest N periods."),
+)
 
 against = click.option("--against", metavar="all|rest|LABEL", help="The denominator.  [default: all]")
 estimator = group(
     click.option("--estimator", type=click.Choice(estimators.NAMES), help="[default: l1]"),
     click.option("--lam", type=float, metavar="L", help="λ, for l2 and elastic.  [default: 0.01]"),
 )
-asking = group(estimator, click.option("--theta", type=float, metavar="T", help="[default: the store's]"), against)
+query_theta = click.option("--theta", type=float, metavar="T", help="[default: the store's]")
+during = click.option("--during", metavar="A[..B]", help="Only this period, or those from A to B.")
+asking = group(estimator, query_theta, against, during)
 filters = group(
     click.option("--order", type=int, metavar="N", help="Only keys of N tokens."),
     click.option("--min-count", type=int, metavar="N", help="Only keys seen at least N times under the label."),

@@ -13,6 +13,7 @@ import keyratio
 from keyratio.cli import options
 from keyratio.cli.output import on_terminal, say, show, show_records, size
 from keyratio.querying.exporting import FORMATS, from_cell
+from keyratio.querying.ranking import LabelledRow
 from keyratio.wording import counted
 
 store_and_label = options.group(click.argument("store"), click.argument("label"))
@@ -26,14 +27,17 @@ def _open(path: str) -> keyratio.Store:
 
 
 @click.command()
-@store_and_label
+@click.argument("store")
+@click.argument("label", required=False)
 @options.how_many
 @options.asking
 @options.filters
 @options.plot
 @options.as_json
-def top(store: str, label: str, k: int, everything: bool, plot: str | None, as_json: bool, **rest: Any) -> None:
-    """Rank the keys that are likeliest under LABEL."""
+def top(store: str, label: str | None, k: int, everything: bool, plot: str | None, as_json: bool, **rest: Any) -> None:
+    """Rank the keys that are likeliest under LABEL, or under each label."""
+    if plot and label is None:
+        raise keyratio.UsageError("--plot draws one label; name it")
     plots, query = options.plots_for(plot), options.given(rest)
     with _open(store) as opened:
         rows = opened.ranked(label, **query) if everything else iter(opened.top(label, k, **query))
@@ -41,22 +45,30 @@ def top(store: str, label: str, k: int, everything: bool, plot: str | None, as_j
     if plots:
         plots.top({label: first}, plot, query.get("estimator", "l1"))
     if not first and k:
-        say(f"No key is seen often enough under {label!r}; add more text, or try a lower --theta or fewer filters.")
-    show(keyratio.Row._fields, chain(first, rows), as_json)
+        say("No key is seen often enough; add more text, or try a lower --theta or fewer filters.")
+    show((LabelledRow if label is None else keyratio.Row)._fields, chain(first, rows), as_json)
 
 
 @click.command()
-@store_and_label
-@click.argument("keys", nargs=-1, required=True, metavar="KEY...")
+@click.argument("store")
+@click.argument("words", nargs=-1, required=True, metavar="LABEL KEY...")
+@options.flag("--all-labels", help="Name no LABEL, and get a row for each that has the key.")
 @options.asking
 @options.as_json
-def get(store: str, label: str, keys: tuple[str, ...], as_json: bool, **rest: Any) -> None:
+def get(store: str, words: tuple[str, ...], all_labels: bool, as_json: bool, **rest: Any) -> None:
     """Show the ratio and counts of each KEY, such as "based in".
 
     Counts are blank for a key that a frozen store did not keep. Put -- before a key that starts with a dash.
     """
+    if len(words) < 2 and not all_labels:
+        raise click.UsageError("give a LABEL and a KEY, or --all-labels and a KEY")
     with _open(store) as opened:
-        rows = opened.lookup(map(from_cell, keys), label, **options.given(rest))
+        if all_labels:
+            from keyratio.querying.profiles import LabelCounts
+
+            found = [(key, *row) for key in words for row in opened.profile(from_cell(key), **options.given(rest))]
+            return show(["key", *LabelCounts._fields], found, as_json)
+        rows = opened.lookup(map(from_cell, words[1:]), words[0], **options.given(rest))
     show(
         ["key", "score", *keyratio.Counts._fields],
         [(key, score, *(counts or [None] * 4)) for key, score, counts in rows],
@@ -81,6 +93,7 @@ def info(store: str, files: bool, as_json: bool) -> None:
     facts["ngrams"] = "-".join(map(str, sorted(set(facts["ngrams"]))))
     if not facts["exact"]:
         facts["exact"] = "False: counts are bounds, and no ratio is above the exact one"
+    facts["periods"] = " ".join(facts["periods"]) or None
     facts["total"] = sum(facts.pop("totals").values())
     facts |= {f"label {name}": sum(totals.values()) for name, totals in facts.pop("labels").items()}
     facts |= {f"checkpoint {name}": value for name, value in facts.pop("checkpoints").items()}
@@ -97,13 +110,16 @@ def info(store: str, files: bool, as_json: bool) -> None:
 
 
 @click.command()
-@store_and_label
-@click.argument("out")
+@click.argument("store")
+@click.argument("words", nargs=-1, required=True, metavar="[LABEL] OUT")
 @click.option("--format", type=click.Choice(FORMATS), help="[default: by OUT's suffix]")
 @options.asking
 @options.filters
-def export(store: str, label: str, out: str, **rest: Any) -> None:
-    """Write all of LABEL's ranked keys to OUT: .tsv, .csv, .jsonl or .parquet."""
+def export(store: str, words: tuple[str, ...], **rest: Any) -> None:
+    """Write the ranked keys of LABEL, or of every label, to OUT: .tsv, .csv, .jsonl or .parquet."""
+    if len(words) > 2:
+        raise click.UsageError("give at most one LABEL, and then OUT")
+    label, out = words[0] if len(words) == 2 else None, words[-1]
     with _open(store) as opened:
         say(f"Wrote {counted(opened.export(label, out, **options.given(rest)), 'key')} to {out}.")
 

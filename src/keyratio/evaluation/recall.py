@@ -86,7 +86,7 @@ class HeldOut:
     @classmethod
     def read(cls, store: Store, label: Label, sources: Sequence[Source]) -> HeldOut:
         settings, budget = read(store, lambda view, _: (view.manifest.settings, view.budget))
-        shard, [(remainders, labelled)] = count_in_memory(settings, budget, distinct_spans(sources, settings), 1)
+        shard, [(remainders, labelled)], _ = count_in_memory(settings, budget, distinct_spans(sources, settings), 1)
         understood = Understood()
         for sample in shard.samples:
             understood.see(sample)
@@ -115,7 +115,7 @@ class Trial:
             self.floor = manifest.settings.floor if manifest.frozen or not manifest.exact else 0
             ask = Ask(label, against, theta=self.floor)
             self._question = view.question(ask)
-            parts = ranking.scan(view, snapshot, ask, Filter())
+            parts = ranking.scan(view, snapshot, ask, Filter()).parts
             self._known = Scored.joined(
                 [part.take(np.flatnonzero(members(part.keys, held_out.keys))) for part in parts]
             )

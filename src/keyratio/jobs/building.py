@@ -163,7 +163,7 @@ class Builder:
         for source in (span.source for span in spans):
             if not source.is_unchanged():
                 raise InputError(f"{source.path}: it changed between passes; build from files that stay as they are")
-        self._labels |= store.manifest().labels
+        self._labels |= store.manifest().labels.flat()
         self._built.passes += 1
         return writer.labelled_rows
 

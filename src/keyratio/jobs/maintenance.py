@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from keyratio.storage import copying
 from keyratio.storage.checking import check_in_child
 from keyratio.storage.connection import Connection, StrPath, explained, resolve
 from keyratio.storage.creation import new_store
-from keyratio.storage.draft import Draft, Step
+from keyratio.storage.draft import Contribution, Draft, Step
 from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, TOTALS, Manifest
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.store import Store, connection_of
@@ -48,24 +48,25 @@ def merge(
         manifests = [snapshot.manifest for snapshot in snapshots]
         _require_mergeable(paths, manifests)  # again, now that they cannot change
         notes = _joint_notes(paths, snapshots)
-        relabelling = Relabelling(
-            [Shard(manifest.labels, manifest.totals, provenance=manifest.provenance) for manifest in manifests],
-            LabelIds({}),
-        )
+        ids, names = LabelIds({}), sorted({name for manifest in manifests for name in manifest.periods})
 
-        def steps() -> Iterator[Step]:
-            for bounds in ranges_for(sum(manifest.nbytes(TOTALS, LABELLED) for manifest in manifests), budget.step):
-                yield Step(
-                    *bounds,
-                    partial(
-                        relabelling.combine,
-                        [_read(*pair, bounds) for pair in zip(paths, snapshots, strict=True)],
-                    ),
-                )
+        def joined(books: Sequence[tuple[Path, Snapshot]]) -> Contribution:
+            own = [book.manifest for _, book in books]
+            relabelling = Relabelling(
+                [Shard(one.labels.flat(), one.totals, provenance=one.provenance) for one in own], ids
+            )
+            ranges = ranges_for(sum(one.nbytes(TOTALS, LABELLED) for one in own), budget.step)
+            return relabelling.contribution(
+                Step(*bounds, partial(relabelling.combine, [_read(*book, bounds) for book in books]))
+                for bounds in ranges
+            )
 
-        draft = Draft(target, budget)
+        def during(name: str) -> list[tuple[Path, Snapshot]]:
+            return [(path, whole.during([name])) for path, whole in wholes if name in whole.manifest.periods]
+
+        wholes, draft = list(zip(paths, snapshots, strict=True)), Draft(target, budget)
         draft.manifest.origins = [origin for manifest in manifests for origin in manifest.origins]
-        draft.absorb(relabelling.contribution(steps()))
+        draft.absorb(joined(wholes)._replace(periods=((name, joined(during(name))) for name in names)))
         draft.publish(notes)
 
 

@@ -98,14 +98,14 @@ cdef class Feeder:
         self.own_labels, self.seen = Memory(), Memory()
         memset(reserve(&self.seen.buffer, 1 << 13), 0, 1 << 13)
 
-    def fill(self, Tokens tokens, Py_ssize_t limit):
-        """Go on until the buffer's weight passes `limit`, or the next record is refused, or none is left.
+    def fill(self, Tokens tokens, Py_ssize_t limit, Py_ssize_t end):
+        """Go on until the buffer's weight passes `limit`, or the next record is refused, or is the one at `end`.
 
         If a record raises, what the buffer held of it is gone, and `skip` must come next.
         """
         try:
             with nogil:
-                self.feed(tokens, limit)
+                self.feed(tokens, limit, min(end, self.refused.shape[0]))
         except BadRecord:
             tokens.rewind(self.before)
             tokens.depth = 0
@@ -135,9 +135,9 @@ cdef class Feeder:
         self.string, self.offset = self.bounds[self.record], 0
         return 0
 
-    cdef int feed(self, Tokens tokens, Py_ssize_t limit) except -1 nogil:
+    cdef int feed(self, Tokens tokens, Py_ssize_t limit, Py_ssize_t end) except -1 nogil:
         cdef Py_ssize_t first, stop, room, text_size, i
-        while self.record < self.refused.shape[0] and self.refused[self.record] != 1 and tokens.weight() <= limit:
+        while self.record < end and self.refused[self.record] != 1 and tokens.weight() <= limit:
             if self.refused[self.record]:
                 self.record += 1
                 continue

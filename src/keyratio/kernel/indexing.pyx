@@ -6,7 +6,8 @@ the text, the text, and pairs of label and count. Sizes, labels and counts are v
 """
 
 from cpython.mem cimport PyMem_RawCalloc as calloc, PyMem_RawFree as free, PyMem_RawMalloc as malloc
-from libc.string cimport memcmp, memcpy
+from cpython.mem cimport PyMem_RawRealloc as realloc
+from libc.string cimport memcmp, memcpy, memmove
 
 from keyratio.kernel.bits cimport Buffer, address, append, high_product, i64, load64, prefetch, reserve, u8, u32, u64
 from keyratio.kernel.merging cimport Columns, columns_of
@@ -45,6 +46,13 @@ cdef inline u64 get_varint(const u8** p) noexcept:
     return value | <u64>p[0][-1] << shift
 
 
+cdef int put_record(Buffer* page, u64 key, Buffer* body) except -1:
+    append(page, &key, 8)
+    cdef u8* out = reserve(page, 10)
+    page.size += put_varint(out, body.size)
+    return append(page, body.data, body.size)
+
+
 cdef Py_ssize_t append_record(Buffer* page, Buffer* body, Columns* rows, Py_ssize_t row) except -1:
     """Write the key whose rows start at `row`, and return the row after them."""
     cdef u64 key = rows.keys[row]
@@ -58,10 +66,31 @@ cdef Py_ssize_t append_record(Buffer* page, Buffer* body, Columns* rows, Py_ssiz
         out += put_varint(out, rows.labels[row])
         body.size = out + put_varint(out, max(rows.counts[row], 0)) - body.data
         row += 1
-    append(page, &key, 8)
-    out = reserve(page, 10)
-    page.size += put_varint(out, body.size)
-    append(page, body.data, body.size)
+    put_record(page, key, body)
+    return row
+
+
+cdef Py_ssize_t add_to_record(Buffer* body, const u8* old, const u8* end, Columns* rows, Py_ssize_t row) except -1:
+    """Write the rest of a record with its key's rows added, and return the row after them."""
+    cdef u64 key = rows.keys[row], label, count
+    cdef const u8* p = old
+    cdef Py_ssize_t text_size = get_varint(&p)
+    cdef const u8* ahead
+    cdef u8* out
+    p, body.size = p + text_size, 0
+    append(body, old, p - old)
+    while p < end or (row < rows.count and rows.keys[row] == key):
+        ahead, count = p, 0
+        label = get_varint(&ahead) if p < end else 1 << 16
+        if row < rows.count and rows.keys[row] == key and rows.labels[row] < label:
+            label = rows.labels[row]
+        else:
+            count, p = get_varint(&ahead), ahead
+        if row < rows.count and rows.keys[row] == key and rows.labels[row] == label:
+            count, row = count + rows.counts[row], row + 1
+        out = reserve(body, 20)
+        out += put_varint(out, label)
+        body.size = out + put_varint(out, count) - body.data
     return row
 
 
@@ -96,6 +125,63 @@ cdef class Index:
 
     def clear(self):
         self.drop_pages()
+
+    def hand_over(self):
+        """A new index with all the pages. This one is left empty, for whoever is still using it."""
+        cdef Index heir = Index(self.page_count, self.new_tokens)
+        heir.pages, self.pages, heir.nbytes, self.nbytes = self.pages, heir.pages, self.nbytes, 0
+        return heir
+
+    def add(self, table_rows):
+        """Add positive counts to the pages that are loaded."""
+        cdef Columns rows = columns_of(table_rows)
+        cdef Buffer record = Buffer(NULL, 0, 0), body = Buffer(NULL, 0, 0)
+        cdef Py_ssize_t row = 0, length = 0
+        cdef const u8* base
+        cdef const u8* p
+        cdef const u32* slot
+        cdef u64 key
+        cdef u32 start, stop
+        try:
+            while row < rows.count:
+                key, record.size = rows.keys[row], 0
+                slot = Index.slot_of(self, key, &base)
+                if slot == NULL:
+                    row += 1
+                    continue
+                start = stop = slot[0]
+                while start < slot[1]:
+                    p = base + start + 8
+                    length = get_varint(&p)
+                    stop = p + length - base
+                    if load64(base + start) == key:
+                        break
+                    start = stop
+                if start < stop:
+                    row = add_to_record(&body, p, p + length, &rows, row)
+                    put_record(&record, key, &body)
+                else:
+                    row = append_record(&record, &body, &rows, row)
+                Index.splice(self, key, start, stop, &record)
+        finally:
+            free(record.data)
+            free(body.data)
+
+    cdef int splice(self, u64 key, u32 start, u32 stop, Buffer* record) except -1:
+        """Put a record in place of some bytes of its slot. It is no shorter."""
+        cdef Page* page = self.pages + high_product(key, self.page_count)
+        cdef u32 size = page.offsets[page.slots], growth = record.size - (stop - start)
+        cdef u8* base = <u8*>realloc(page.offsets, size + growth) if growth else <u8*>page.offsets
+        cdef u64 slot
+        if base == NULL:
+            raise MemoryError
+        page.offsets, self.nbytes = <u32*>base, self.nbytes + growth
+        if growth:
+            memmove(base + stop + growth, base + stop, size - stop)
+            for slot in range(high_product(key * self.page_count, page.slots) + 1, page.slots + 1):
+                page.offsets[slot] += growth
+        memcpy(base + start, record.data, record.size)
+        return 0
 
     def load(self, table_rows, u64 first, u64 stop):
         """Fill a range of pages from exactly their rows."""
@@ -174,9 +260,10 @@ cdef class Index:
             return None
         return order, own, other
 
-    def answer(self, Probes probes, u64 own_label, u64 other_label, answers):
-        """Settle the pending probes whose pages are loaded."""
-        cdef u64[2] labels = [own_label, other_label]
+    def answer(self, Probes probes, own_label, u64 other_label, answers):
+        """Settle the pending probes whose pages are loaded. `own_label` may be an array, with one for each."""
+        cdef const i64* each = NULL if isinstance(own_label, int) else <i64*>address(own_label)
+        cdef u64[2] labels = [0 if each else own_label, other_label]
         cdef const Probe* items = <Probe*>probes.items.data
         cdef u8* states = <u8*>address(answers.states)
         cdef i64* own = <i64*>address(answers.own)
@@ -192,6 +279,7 @@ cdef class Index:
             if slot:
                 prefetch(base + slot[0])
                 prefetch(base + slot[1] - 1)
+            labels[0] = each[i] if each else labels[0]
             states[i] = Index.find(
                 self, items[i].key, probes.text.data + items[i].offset, items[i].size, labels, own + i, other + i
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -53,6 +53,15 @@ class Rows:
         offsets = np.cumsum([0, *map(len, kept)], dtype=np.int64)
         text = np.frombuffer(b"".join(kept), np.uint8)
         return cls(unique, sums, np.zeros(len(unique), np.uint16), offsets, text).take(sums != 0)
+
+    @classmethod
+    def from_table(cls, by_label: Mapping[int, Sequence[int]]) -> Rows:
+        """Each label's counts, with their places for keys."""
+        labels = sorted(by_label)
+        table = np.array([by_label[label] for label in labels], np.int64).T
+        places, columns = np.nonzero(table)
+        numbers, offsets = np.array(labels, np.uint16)[columns], np.zeros(len(places) + 1, np.int64)
+        return cls(places.astype(np.uint64), table[places, columns], numbers, offsets)
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from keyratio.errors import UsageError
-from keyratio.querying.ranking import Row
 from keyratio.replacing import new_file
 from keyratio.wording import UNPRINTABLE, printable
 
@@ -83,7 +82,7 @@ def row_writer(file: IO[str], format: str, names: Sequence[str]) -> Callable[[It
     return lambda row: writer.writerow(map(_spreadsheet_cell, row))
 
 
-def export(rows: Callable[[], Iterator[Row]], out: Path, format: str | None) -> int:
+def export(rows: Callable[[], Iterator[Any]], names: Sequence[str], out: Path, format: str | None) -> int:
     """The file appears whole or not at all."""
     format = format or {"ndjson": "jsonl"}.get(out.suffix[1:].lower(), out.suffix[1:].lower())
     if format not in FORMATS:
@@ -93,23 +92,25 @@ def export(rows: Callable[[], Iterator[Row]], out: Path, format: str | None) -> 
     ranked = rows()
     try:
         with new_file(out) as path:
-            return _write_parquet(ranked, path) if format == "parquet" else _write_text(ranked, path, format)
+            return (
+                _write_parquet(ranked, names, path) if format == "parquet" else _write_text(ranked, names, path, format)
+            )
     except OSError as error:
         raise UsageError(f"{out}: cannot write it ({error.strerror or error}); check the folder") from None
 
 
-def _write_text(rows: Iterator[Row], path: Path, format: str) -> int:
+def _write_text(rows: Iterator[Any], names: Sequence[str], path: Path, format: str) -> int:
     # Without the BOM, Excel reads CSV in a legacy encoding.
     with path.open("w", encoding="utf-8-sig" if format == "csv" else "utf-8", newline="") as file:
-        return sum(1 for _ in map(row_writer(file, format, Row._fields), rows))
+        return sum(1 for _ in map(row_writer(file, format, names), rows))
 
 
-def _write_parquet(rows: Iterator[Row], path: Path) -> int:
+def _write_parquet(rows: Iterator[Any], names: Sequence[str], path: Path) -> int:
     import pyarrow as arrow
     from pyarrow import parquet
 
-    types = [arrow.list_(arrow.string()), arrow.float64(), arrow.int64(), arrow.int64()]
-    schema, count = arrow.schema(zip(Row._fields, types, strict=True)), 0
+    types = [arrow.string(), arrow.list_(arrow.string()), arrow.float64(), arrow.int64(), arrow.int64()]
+    schema, count = arrow.schema(zip(names, types[-len(names) :], strict=True)), 0
     with parquet.ParquetWriter(path, schema) as writer:
         while some := list(islice(rows, 32_768)):
             writer.write_table(arrow.table(list(map(list, zip(*some, strict=True))), schema=schema))

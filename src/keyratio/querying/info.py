@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from keyratio.kernel.rows import TOTAL
 from keyratio.storage.connection import Connection
-from keyratio.storage.manifest import LEDGER, TABLE
+from keyratio.storage.manifest import LEDGER, PERIOD_KINDS, TABLE
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Info:
     promoted: int
     totals: dict[int, int]
     labels: dict[str, dict[int, int]]
+    periods: list[str]
+    commit: int
+    commit_time: datetime | None
     table_bytes: int
     ledger_bytes: int
     file_bytes: int
@@ -45,7 +49,10 @@ def describe(connection: Connection) -> Info:
         promoted=manifest.promoted,
         totals=by_order[TOTAL],
         labels={name: by_order[label] for name, label in sorted(manifest.labels.items())},
+        periods=sorted(manifest.periods),
+        commit=manifest.commit,
+        commit_time=None if manifest.time is None else datetime.fromtimestamp(manifest.time, UTC),
         table_bytes=manifest.nbytes(TABLE),
-        ledger_bytes=manifest.nbytes(*LEDGER),
+        ledger_bytes=manifest.nbytes(*LEDGER) + manifest.window(list(manifest.periods)).nbytes(*PERIOD_KINDS),
         file_bytes=connection.file_bytes(),
     )

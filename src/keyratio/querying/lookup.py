@@ -7,7 +7,8 @@ import numpy as np
 from keyratio.budget import Budget
 from keyratio.kernel.indexing import ABSENT, FOUND, PENDING, Index
 from keyratio.kernel.probing import Probes
-from keyratio.kernel.rows import Keys, distinct
+from keyratio.kernel.rows import Integers, Keys, distinct
+from keyratio.storage import news
 from keyratio.storage.manifest import LABELLED, TABLE, Manifest
 from keyratio.storage.snapshot import Snapshot
 
@@ -28,13 +29,26 @@ class Answers:
 class Lookup:
     """For one committed state of a store. The cache sums the table's runs, so their number costs nothing."""
 
-    def __init__(self, manifest: Manifest, budget: Budget) -> None:
-        self._new_tokens, self._budget = manifest.settings.new_tokens, budget
-        self._bits = min((manifest.nbytes(TABLE) // _PAGE_BYTES).bit_length(), _MOST_PAGE_BITS)
-        self._pages_at_once = max(1, (budget.step << self._bits) // (2 * manifest.nbytes(TABLE) + 1))
-        self.index = Index(1 << self._bits, self._new_tokens)
+    def __init__(self, manifest: Manifest, budget: Budget, older: Lookup | None = None) -> None:
+        """It takes over the cache of an `older` state of the same store, if the news reaches back to that."""
+        self._new_tokens, self._budget, self._commit = manifest.settings.new_tokens, budget, manifest.commit
+        nbytes = manifest.nbytes(LABELLED if manifest.is_window else TABLE)
+        self._bits: int = min((nbytes // _PAGE_BYTES).bit_length(), _MOST_PAGE_BITS)
+        if (
+            older
+            and 0 <= (missed := manifest.commit - older._commit) <= len(manifest.news)
+            and older._commit  # format 1 does not number its commits
+            and abs(older._bits - self._bits) < 2
+        ):
+            self._bits = older._bits
+            self.index: Index = older.index.hand_over()
+            for item in manifest.news[len(manifest.news) - missed :] if self.index.nbytes else ():
+                self.index.add(news.rows_of(item))
+        else:
+            self.index = Index(1 << self._bits, self._new_tokens)
+        self._pages_at_once = max(1, (budget.step << self._bits) // (2 * nbytes + 1))
 
-    def find(self, snapshot: Snapshot, probes: Probes, own: int, other: int, *, use_ledger: bool) -> Answers:
+    def find(self, snapshot: Snapshot, probes: Probes, own: int | Integers, other: int, *, use_ledger: bool) -> Answers:
         answers, keys = Answers(probes.count), probes.column("key")
         self.index.answer(probes, own, other, answers)
         while len(pending := keys[answers.states == PENDING]):
@@ -61,6 +75,6 @@ class Lookup:
             first = stop = pages[at]
             while at < len(pages) and pages[at] <= stop + 2 and stop - first < self._pages_at_once:
                 stop, at = pages[at] + 1, at + 1
-            self.index.load(snapshot.read(TABLE, first << shift, (stop << shift) - 1), first, stop)
+            self.index.load(snapshot.table(first << shift, (stop << shift) - 1), first, stop)
             if self.index.nbytes > self._budget.cache:
                 return

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from keyratio import estimators
+from keyratio import estimators, periods
 from keyratio.budget import Budget
-from keyratio.columns import Texts
-from keyratio.errors import UsageError
+from keyratio.columns import Coded, Texts
+from keyratio.errors import UnknownLabelError, UsageError
 from keyratio.kernel.probing import Probes, of_column, of_keys
 from keyratio.kernel.rows import TOTAL, Integers
 from keyratio.kernel.tokens import GIVEN, SPLIT_HERE
-from keyratio.labels import Label, label_name
+from keyratio.labels import Label, label_name, label_names
+from keyratio.periods import During
 from keyratio.querying.lookup import Lookup
 from keyratio.settings import floor_of, non_negative
 from keyratio.storage.manifest import Manifest
@@ -47,7 +49,7 @@ class Bounds(Counts):
 class Ask(NamedTuple):
     """A query as the user put it."""
 
-    label: Label
+    label: Label | None
     against: Label = "all"
     estimator: str = "l1"
     theta: float | None = None
@@ -59,12 +61,13 @@ class AskOptions(TypedDict, total=False):
     theta: float | None
     lam: float
     against: Label
+    during: During | None
 
 
-def ask_of(label: Label, options: Mapping[str, Any]) -> Ask:
+def ask_of(label: Label | None, options: Mapping[str, Any]) -> Ask:
     if unknown := options.keys() - AskOptions.__annotations__.keys():
         raise UsageError(f"unknown option {min(unknown)!r}")
-    return Ask(label, **options)
+    return Ask(label, **{name: value for name, value in options.items() if name != "during"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,20 +97,51 @@ class Question:
 class View:
     """Lives as long as the store is unchanged, and keeps its cache that long."""
 
-    def __init__(self, name: str, manifest: Manifest, budget: Budget) -> None:
+    def __init__(self, name: str, manifest: Manifest, budget: Budget, older: View | None = None) -> None:
         self.name = name
         self.manifest = manifest
         self.version = -2
         self.budget = budget
-        self.lookup = Lookup(manifest, budget)
+        self.lookup: Lookup = Lookup(manifest, budget, older.lookup if older else None)
         self.questions: dict[tuple[Any, ...], Question] = {}
+        self._windows: dict[tuple[str, str], View] = {}
 
-    def label_id(self, label: Label) -> int:
+    @cached_property
+    def label_names(self) -> dict[int, str]:
+        return {label: name for name, label in self.manifest.labels.flat().items()}
+
+    @property
+    def no_periods(self) -> str:
+        if self.manifest.frozen:
+            return f"{self.name} is frozen, and has no periods; ask the live store, or freeze it with --during"
+        return f"{self.name} has no periods; count into some with --per, --period or batch(period=...)"
+
+    def periods_in(self, during: During | None) -> list[str]:
+        first, last = ("", "") if during is None else periods.ends_of(during)
+        if not (names := periods.between(self.manifest.periods, first, last)):
+            every, asked = sorted(self.manifest.periods), first if first == last else f"{first}..{last}"
+            raise UsageError(
+                f"{self.name} has no period in {asked!r}; its periods go from {every[0]!r} to {every[-1]!r}"
+                if every
+                else self.no_periods
+            )
+        return names
+
+    def during(self, snapshot: Snapshot, during: During) -> tuple[View, Snapshot]:
+        """Some periods, as a store of their own. The last two that were asked for keep their caches."""
+        ends, windows = periods.ends_of(during), self._windows
+        if (view := windows.get(ends)) is None:
+            name = f"{self.name} during {ends[0] if ends[0] == ends[1] else '..'.join(ends)}"
+            view = View(name, snapshot.during(self.periods_in(during)).manifest, self.budget)
+            self._windows = dict([*list(windows.items())[-1:], (ends, view)])
+        return view, snapshot.of(view.manifest)
+
+    def label_id(self, label: Label | None) -> int:
         labels = self.manifest.labels
         if (name := label_name(label)) not in labels:
             names = sorted(labels)
             has = ", ".join(map(repr, names[:25])) + (f" and {len(names) - 25:,} more" if len(names) > 25 else "")
-            raise UsageError(
+            raise UnknownLabelError(
                 f"{self.name} has no label {name!r}; "
                 + (f"it has {has}" if names else "it has none yet, so add text with a label")
             )
@@ -187,6 +221,30 @@ class View:
     def ratios(self, snapshot: Snapshot, probes: Probes, ask: Ask) -> Scores:
         question = self.question(ask)
         return question.scores(*self.find(snapshot, probes, question), probes.column("order"))
+
+    def ratios_by_label(self, snapshot: Snapshot, probes: Probes, labels: Coded, ask: Ask) -> Scores:
+        """Each key under its own label; 0 where that is missing."""
+        if len(labels.bounds) - 1 != probes.count or len(labels.codes) != probes.count:
+            raise UsageError("keys and labels differ in length; give one label, or None, for each key")
+        names = [label_names(value) for value in labels.values]
+        if any(len(some) > 1 for some in names):
+            raise UsageError("a key has several labels; give one label, or None, for each key")
+        if not any(names):
+            return np.zeros(probes.count)
+        question, totals = self.question(ask._replace(label=next(filter(None, names))[0])), self.manifest.totals
+        ids = [self.label_id(some[0]) if some else TOTAL for some in names]
+        own, orders = np.array(ids, np.int64)[labels.codes], probes.column("order")
+        found = self.lookup.find(snapshot, probes, own, question.other, use_ledger=question.use_ledger)
+        n_nu = np.array([totals[label] for label in ids])[labels.codes, orders]
+        return np.where(own == TOTAL, 0.0, self.scores_by_label(question, found.own, n_nu, found.other, orders))
+
+    def scores_by_label(
+        self, question: Question, f_nu: Integers, n_nu: Integers, others: Integers, orders: Any
+    ) -> Scores:
+        n_de = question.denominators(n_nu, np.array(self.manifest.totals[question.other])[orders])
+        columns = (f_nu, n_nu, question.denominators(f_nu, others), n_de)
+        scores: Scores = question.estimate(*(column.astype(np.float64) for column in columns))
+        return scores
 
     def counts(self, snapshot: Snapshot, probes: Probes, label: Label, against: Label) -> list[Counts | None]:
         question, frozen = self.question(Ask(label, against)), self.manifest.frozen

@@ -71,6 +71,10 @@ def decide(head: bytes, name: str, reading: Reading, format: str | None = None) 
         raise BadRecord("--total is for a table of counts; add --format counts")
     if reading.where and format in ("text", "conll", "counts", "fasttext"):
         raise BadRecord(f"it is read as {format}, which has no fields for --where; leave that out, or add --pattern")
+    if reading.time_field and format in ("text", "conll", "counts", "fasttext"):
+        raise BadRecord(
+            f"it is read as {format}, which has no fields for --time-field; leave that out, or add --pattern"
+        )
     dialect = _class_of(format).sniff(head, format, reading)
     return {"format": format, **dialect, "start": skipped + dialect["start"]}
 

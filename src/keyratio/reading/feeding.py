@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from keyratio.kernel.feeding import Feeder
 from keyratio.kernel.rows import Integers
 from keyratio.kernel.tokens import Tokens
 from keyratio.labels import label_names
+from keyratio.periods import NO_PERIOD
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records
 
@@ -44,11 +45,22 @@ class TagCodes(dict[Any, Tag]):
 class Feed:
     """Iterate to put the records in the buffer. It gives each bad record's line and fault, in order, and None
     whenever the buffer's weight has passed `limit` and must be emptied. A skipped record leaves nothing behind.
+
+    Records with times go to a buffer for each period, which `another` makes. `period` names the one that is full.
     """
 
     ends: Integers  # the size of the buffer's text after each record
 
-    def __init__(self, records: Records, tokens: Tokens, reading: Reading, limit: int) -> None:
+    def __init__(
+        self,
+        records: Records,
+        tokens: Tokens,
+        reading: Reading,
+        limit: int,
+        another: Callable[[], Tokens] | None = None,
+    ) -> None:
+        self.period, self._another = records.periods[0][1] if records.periods else NO_PERIOD, another
+        self.buffers = {self.period: tokens}
         self.records, self._tokens, self._reading, self._limit = records, tokens, reading, limit
         self.is_torn = False  # part of the bad record has left the buffer
 
@@ -72,8 +84,9 @@ class Feed:
         ):
             tokens.resume(records.context)
             for event in self._run(new_feeder(self._refused(), self.ends, bool(records.context))):
-                tokens.clear() if event is None else None  # a trial, which finds the faults
-            tokens.clear()
+                self.buffers[self.period].clear() if event is None else None  # a trial, which finds the faults
+            for buffer in self.buffers.values():
+                buffer.clear()
         if records.context:
             tokens.resume(records.context)
         for event in self._run(new_feeder(self._refused(), self.ends, bool(records.context))):
@@ -93,17 +106,24 @@ class Feed:
         return refused
 
     def _run(self, feeder: Feeder) -> Iterator[tuple[int, BadRecord] | None]:
-        while feeder.record < self.records.texts.size:
-            try:
-                feeder.fill(self._tokens, self._fill_to)
-            except BadRecord as fault:
-                self.faults[feeder.record], self.is_torn = fault, feeder.is_midway
-            if feeder.record in self.faults and not self.records.leaves_out(feeder.record):
-                error = self.faults[feeder.record]
-                yield self.records.line_of(feeder.record) + error.line, error
-                feeder.skip()
-            elif feeder.record < self.records.texts.size:
-                yield None
+        for end, period in self.records.periods or [(self.records.texts.size, NO_PERIOD)]:
+            self.period = period
+            if self.period not in self.buffers:
+                assert self._another
+                self.buffers[self.period] = self._another()
+            while feeder.record < end:
+                try:
+                    feeder.fill(self.buffers[self.period], self._fill_to, end)
+                except BadRecord as fault:
+                    self.faults[feeder.record], self.is_torn = fault, feeder.is_midway
+                if feeder.record == end:
+                    break
+                if feeder.record in self.faults and not self.records.leaves_out(feeder.record):
+                    error = self.faults[feeder.record]
+                    yield self.records.line_of(feeder.record) + error.line, error
+                    feeder.skip()
+                else:
+                    yield None
 
     def _tags(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         records, codes = self.records, TagCodes(self._tokens.label_ids, self._reading.contexts)

@@ -36,17 +36,25 @@ class Paths(NamedTuple):
     tags: Path
     spans: Path
     where: dict[str, Path]
+    time: Path
 
     @property
     def all(self) -> list[Path]:
         return [
-            path for path in (*self.texts.values(), self.label, self.tags, self.spans, *self.where.values()) if path
+            path
+            for path in (*self.texts.values(), self.label, self.tags, self.spans, *self.where.values(), self.time)
+            if path
         ]
 
     def used(self) -> dict[str, str]:
         """For `Records.used`."""
         found = {f"text_field {name}": path for name, path in self.texts.items()}
-        found |= {"label_field": self.label, "tags_field": self.tags, "spans_field": self.spans}
+        found |= {
+            "label_field": self.label,
+            "tags_field": self.tags,
+            "spans_field": self.spans,
+            "time_field": self.time,
+        }
         found |= {f"where {name}": path for name, path in self.where.items()}
         used = {option: ".".join(path) for option, path in found.items() if path}
         return used | ({"contexts": ""} if self.tags or self.spans else {})
@@ -80,6 +88,7 @@ def find_paths(names: tuple[str, ...], reading: Reading) -> Paths:
         tags,
         _path(choices(reading.spans_field, SPANS_NAMES), names),
         {name: _path([name], names) for name in reading.conditions},
+        _path(choices(reading.time_name, ()), names),
     )
 
 
@@ -91,6 +100,8 @@ def require_paths(names: tuple[str, ...], reading: Reading) -> Paths:
         raise no_such_field([name for name in text_choices(reading) if name not in paths.texts], names, "--text-field")
     if reading.label_field and not paths.label:
         raise no_such_field([reading.label_field], names, "--label-field")
+    if reading.time_name and not paths.time:
+        raise no_such_field([reading.time_name], names, "--time-field")
     for name in (name for name, path in paths.where.items() if not path):
         raise no_such_field([name], names, "--where")
     for path in paths.all:
@@ -145,6 +156,9 @@ def arrow_records(
             raise BadRecord("a token is missing")
         texts.append(found if bounds is None else found._replace(bounds=found.bounds[bounds]))
     records = Records(Texts.side_by_side(texts), line_of, faults, labels, used=paths.used())
+    records.times, bounds_of_times = arrow_column(table, paths.time)
+    if bounds_of_times is not None:
+        raise BadRecord("the time is inside a list")
     tags, is_tokens = arrow_column(table, paths.tags)[0], len(texts) == 1 and bounds is None and is_list(column)
     values = labels.values if labels else []
     if any(
@@ -217,7 +231,7 @@ def are_tags(value: Any) -> bool:
 
 def python_records(values: Iterable[Any], line_of: Callable[[int], int], reading: Reading) -> Records:
     """The same columns, from records that do not fit Arrow's: bad ones, ones of differing shapes, and spans."""
-    packer, labels = Packer(), []
+    packer, labels, times = Packer(), [], []
     used: dict[str, str] = {}
     faults: Faults = {}
     marks: list[int] = []
@@ -241,11 +255,12 @@ def python_records(values: Iterable[Any], line_of: Callable[[int], int], reading
             faults[record] = fault
             packer.drop_record()
         labels.append(label)
+        times.append(None if not paths.time or (time := _follow(fields, paths.time)) is ABSENT else time)
         for name, column in conditions.items():  # a record that cannot be read is not left out unseen
             column.append(
                 min(reading.conditions[name]) if isinstance(value, BadRecord) else _follow(fields, paths.where[name])
             )
-    records = Records(Texts.of_packer(packer, faults), line_of, faults, _coded(labels), used=used)
+    records = Records(Texts.of_packer(packer, faults), line_of, faults, _coded(labels), used=used, times=times)
     records.marks, records.tags = np.array(marks, np.int32) if tags else None, [*tags]
     keep_where(records, {name: _coded(column) for name, column in conditions.items()}, reading)
     return records
@@ -302,7 +317,7 @@ def _strings(
         paths, tags, label = paths._replace(tags=paths.label), label, ABSENT
     present = {name: paths.texts[name] for name, text in found.items() if text or not isinstance(text, Several)}
     roles = [path * (value is not ABSENT) for path, value in zip(paths[1:4], (label, tags, spans), strict=True)]
-    used |= Paths(present, roles[0], roles[1], roles[2], {}).used()
+    used |= Paths(present, roles[0], roles[1], roles[2], {}, paths.time).used()
     used |= {"tag_names": ""} if isinstance(tags, list) and any(type(tag) is int for tag in tags) else {}
     if len(texts) > 1 and reading.contexts != "none" and (may_be_spans(spans) or (reading.tags_field and tags)):
         raise BadRecord("mentions need one text, but the record has several; pass --contexts none, or one --text-field")

@@ -5,17 +5,21 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatch
 from functools import cached_property, lru_cache
 from typing import Any, TypedDict
 
+from keyratio import periods
 from keyratio.errors import UsageError
 from keyratio.labels import Labels, check_label, label_names, typed_cell
+from keyratio.periods import Period
 
 FORMATS = ("text", "conll", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "counts", "fasttext")
 UNITS = ("line", "paragraph", "file")
 CONTEXTS = ("left", "right", "both", "none")
+
+_UNSAVED = ("skip_bad", "include", "exclude", "period", "dropped_periods", "dropped_labels")
 
 # The usual names of fields, tried in order.
 TEXT_NAMES = ("text", "tokens")
@@ -60,6 +64,19 @@ class ReadOptions(TypedDict, total=False):
     exclude: str | Sequence[str]
 
 
+class PeriodOptions(TypedDict, total=False):
+    """What adding to a live store also takes; see docs/periods.md."""
+
+    period: Period | None
+    per: str | None
+    time_field: str | None
+    time_format: str | None
+
+
+class AddOptions(ReadOptions, PeriodOptions, total=False):
+    pass
+
+
 @dataclass(frozen=True)
 class Reading:
     """ReadOptions, checked. A field of None is found by its usual names, and one of "" is not read."""
@@ -88,10 +105,16 @@ class Reading:
     sheet: str | None = None
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    period: str = ""  # of records that have no time of their own
+    per: str | None = None
+    time_field: str | None = None
+    time_format: str | None = None
+    dropped_periods: tuple[str, ...] = ()  # what is not taken back, since the store has forgotten it
+    dropped_labels: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, label: Labels, options: ReadOptions) -> Reading:
-        if unknown := options.keys() - ReadOptions.__annotations__.keys():
+    def of(cls, label: Labels, options: Mapping[str, Any], known: Any = ReadOptions) -> Reading:
+        if unknown := options.keys() - known.__annotations__.keys():
             raise UsageError(f"unknown option {min(unknown)!r}")
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         try:
@@ -115,7 +138,17 @@ class Reading:
             "text_field": texts if len(texts) > 1 else next(iter(texts), None),
             "pattern": given.get("pattern") and _spelled(given["pattern"]),
         }
-        return cls(labels, **given)
+        given |= {"period": periods.period_name(given["period"])} if "period" in given else {}
+        reading = cls(labels, **given)
+        if reading.per and reading.period:
+            raise UsageError("--period names one period, and --per finds each record's; give one of them")
+        if (reading.time_field and not reading.per) or (reading.time_format and not reading.time_name):
+            raise UsageError("times need --per, and --time-field or a pattern's group 'time'; give both")
+        return (
+            replace(reading, period=periods.current_period(reading.per))
+            if reading.per and not reading.time_name
+            else reading
+        )
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -127,6 +160,8 @@ class Reading:
             check_label(label)
         if len({*map(plain, self.text_fields)}) < len(self.text_fields):
             raise UsageError("--text-field names one field twice, since names match whatever their case; leave one out")
+        if self.per not in (None, *periods.UNITS):
+            raise UsageError(f"per must be one of {', '.join(periods.UNITS)}, not {self.per!r}")
         if self.unit not in UNITS:
             raise UsageError(f"unit must be one of {', '.join(UNITS)}, not {self.unit!r}")
         if self.label_from not in (None, "folder"):
@@ -146,6 +181,12 @@ class Reading:
     def text_fields(self) -> tuple[str, ...]:
         """Those that were named."""
         return self.text_field if isinstance(self.text_field, tuple) else (self.text_field,) * bool(self.text_field)  # type: ignore[return-value]
+
+    @cached_property
+    def time_name(self) -> str:
+        """The field or group that gives each record's period, if one does."""
+        in_pattern = self.pattern and re.search(r"\(\?P?<time>", self.pattern)
+        return (self.time_field or ("time" if in_pattern else "")) if self.per else ""
 
     @cached_property
     def conditions(self) -> dict[str, set[str]]:
@@ -211,7 +252,7 @@ class Reading:
         return {
             name: (sorted if name in ("labels", "where") else list)(value) if isinstance(value, tuple) else value
             for name, value in chosen.items()
-            if name not in ("skip_bad", "include", "exclude")
+            if name not in _UNSAVED and (name != "per" or self.time_name)
         }
 
     @classmethod

@@ -24,7 +24,7 @@ _TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-?]{0,61}|\()[@-~]")
 _REST_OF_LINE = re.compile(r"\(\?P<text>\.\*\)\$?$")
 
 
-def _as_arrow(strings: Strings) -> Any:
+def as_arrow_strings(strings: Strings) -> Any:
     offsets = bounds_of(strings.stops - strings.starts)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(joined(strings, b""))]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
@@ -60,7 +60,7 @@ class Pattern:
         self._regex = f"{plain[: last[0].end()]})" if self._takes_rest else plain
         self._regex = self._regex if self.names else f"(?P<_>{plain})"
         try:
-            pc.extract_regex_span(_as_arrow(_one_empty_string()), self._regex)
+            pc.extract_regex_span(as_arrow_strings(_one_empty_string()), self._regex)
         except pa.ArrowInvalid as error:
             raise _refusal("--pattern", regex, error) from None
 
@@ -74,7 +74,7 @@ class Pattern:
         return matches, groups
 
     def _spans(self, lines: Strings, regex: str) -> tuple[NDArray[np.bool_], dict[str, Strings]]:
-        found, groups = pc.extract_regex_span(_as_arrow(lines), regex, memory_pool=pa.system_memory_pool()), {}
+        found, groups = pc.extract_regex_span(as_arrow_strings(lines), regex, memory_pool=pa.system_memory_pool()), {}
         matches = is_valid(found).copy()
         for name in self.names:
             spans = found.field(name)
@@ -96,7 +96,7 @@ def without_colours(data: Any) -> Any:
 
 
 def masked(strings: Strings, masks: tuple[str, ...]) -> Strings:
-    array = _as_arrow(strings)
+    array = as_arrow_strings(strings)
     if _has_escape(strings.data):
         array = pc.replace_substring_regex(array, _TERMINAL_CODE.pattern, "", memory_pool=pa.system_memory_pool())
     for mask in masks:

@@ -48,6 +48,11 @@ class Records:
     format: str = ""
     used: dict[str, str] = field(default_factory=dict)  # by option: the field that it led to, given or not
     notes: list[str] = field(default_factory=list)
+    times: Any = None  # Strings, an Arrow array or a list
+    periods: list[tuple[int, str]] | None = None  # for each run of records in one period: where it stops, and its name
+
+    def is_blank(self, record: int) -> bool:
+        return bool(self.texts.bounds[record] == self.texts.bounds[record + 1])
 
     def leaves_out(self, record: int) -> bool:
         return self.is_left_out is not None and bool(self.is_left_out[record])

@@ -33,7 +33,7 @@ class Position(NamedTuple):
     settled: int = 0
     line: int = 1  # at `settled`
     end: int = 0
-    digest: int = xxh3_64().intdigest()  # of the bytes before `end`
+    digest: int | None = xxh3_64().intdigest()  # of the bytes before `end`, if it is known
 
 
 class _Pump:

@@ -16,6 +16,7 @@ from keyratio.kernel.rows import TOTAL, Rows, merge, totalled
 from keyratio.storage.capping import sketch_ranges
 from keyratio.storage.connection import Connection
 from keyratio.storage.manifest import CHECKPOINTS, FILES, KINDS, TABLE, UNLISTED
+from keyratio.storage.overdrafts import overdrawn
 from keyratio.storage.snapshot import Snapshot, ranges_for
 
 
@@ -34,29 +35,43 @@ def check(path: Path) -> list[str]:
     """What is wrong with a store, in sentences."""
     try:
         with closing(Connection(path)) as connection:
-            return [f"{path}: {problem}" for problem in sorted(connection.read(_problems))]
+            return [f"{path}: {problem}" for problem in sorted(connection.read(_all_problems))]
     except Error as error:
         return [str(error)]
+
+
+def _all_problems(snapshot: Snapshot) -> set[str]:
+    names = sorted(snapshot.manifest.periods)
+    for kind in (CHECKPOINTS, FILES):
+        deque(snapshot.notes(kind), 0)
+    problems = _problems(snapshot)
+    problems |= {
+        f"in the period {name!r}, {problem}" for name in names for problem in _problems(snapshot.window([name]))
+    }
+    periods = snapshot.window(names)
+    for ends in ranges_for(periods.manifest.nbytes(*KINDS) + snapshot.manifest.nbytes(*KINDS), 4 * MB) if names else []:
+        whole, part = (totalled(*book.ledger(*ends)) for book in (snapshot, periods))
+        if overdrawn(merge([whole, part.negated()])).any():
+            problems.add("its periods hold counts that its ledger lacks")
+    return problems
 
 
 def _problems(snapshot: Snapshot) -> set[str]:
     manifest = snapshot.manifest
     problems, promoted = set(), 0
-    stored = np.zeros(max(manifest.totals) + 1, np.int64)
-    for kind in (CHECKPOINTS, FILES):
-        deque(snapshot.notes(kind), 0)
+    stored, labels = np.zeros(manifest.label_limit, np.int64), np.array(list(manifest.totals))
     snapshot.folded(np.array([low for low, _ in sketch_ranges(manifest)], np.uint64))
     for low, high in ranges_for(manifest.nbytes(*KINDS), 4 * MB):
         table, (remainders, labelled) = snapshot.read(TABLE, low, high), snapshot.ledger(low, high)
         promoted += len(table.firsts)
         if (table.by_key(np.maximum, table.counts) > table.under(TOTAL)).any():
             problems.add("a key's count under a label exceeds its total")
-        if manifest.exact and not manifest.frozen:
+        if manifest.exact and not (manifest.frozen or manifest.is_window):
             expected = snapshot.with_totals(labelled.among(labelled.exceeding(manifest.settings.floor)))
             if len(merge([table, expected.negated()])) or table.text.tobytes() != expected.text.tobytes():
                 problems.add("the table and the ledger disagree")
         counted: Rows = table if manifest.frozen else totalled(remainders, labelled)
-        if manifest.exact and ((counted.counts < 0).any() or not np.isin(counted.labels, list(manifest.totals)).all()):
+        if manifest.exact and ((counted.counts < 0).any() or not np.isin(counted.labels, labels).all()):
             problems.add("a count is negative, or under an unknown label")
         elif manifest.exact:
             np.add.at(stored, counted.labels, counted.counts)

@@ -77,6 +77,7 @@ class Connection:
         self.closed = False
         self._cached: tuple[bytes, Manifest] | None = None
         self._wrote = False
+        self.garbage: set[int] | None = None  # the runs that the last commit left unnamed; None if that is unknown
         self._user = object()
         self._connect(path)
         try:
@@ -92,6 +93,11 @@ class Connection:
         self._finalizer = weakref.finalize(self, self._environment.release, self._user)
         self._finalizer.atexit = False
         self.version = self._environment.version
+
+    def is_replaced(self) -> bool:
+        """Whether another file has taken its path."""
+        with explained(self.path):
+            return not self._connected().is_at(self.path)
 
     def _connected(self) -> Environment:
         if self.closed:
@@ -138,9 +144,14 @@ class Connection:
         if manifest is None:
             record, cached = bytes(transaction.get(MANIFEST_KEY, b"")), self._cached
             if cached is None or cached[0] != record:
-                cached = self._cached = record, Manifest.decode(record)
+                manifest = Manifest.decode(record, lambda key: bytes(transaction.get(key, b"")), cached and cached[1])
+                cached = self._cached = record, manifest
             manifest = cached[1]
         return Snapshot(transaction, manifest)
+
+    def remember(self, record: bytes, manifest: Manifest) -> None:
+        """Save decoding what was just published."""
+        self._cached = record, manifest
 
     def manifest(self) -> Manifest:
         """The same object for as long as the store is unchanged. Copy it to change it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,22 +16,29 @@ from keyratio.storage.connection import Connection, explained
 from keyratio.storage.creation import exclusive, new_store, scratch_store
 from keyratio.storage.draft import Draft
 from keyratio.storage.environment import DATA_FILE
-from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, SKETCH, TABLE, TOTALS
+from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, PERIOD_KINDS, SKETCH, TABLE, TOTALS
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import RunWriter
 
 LMDB_MAGIC = b"\xde\xc0\xef\xbe"
 
 
-def freeze(source: Connection, out: Path, budget: Budget, theta: float | None = None) -> None:
+def freeze(
+    source: Connection,
+    out: Path,
+    budget: Budget,
+    theta: float | None = None,
+    narrow: Callable[[Snapshot], Snapshot] | None = None,
+) -> None:
     """Write the table alone. An exact live store can be frozen at any theta, others at a higher one."""
-    with new_store(out, source.manifest().settings, frozen=True, of=[source]) as target, source.snapshot() as snapshot:
+    with new_store(out, source.manifest().settings, frozen=True, of=[source]) as target, source.snapshot() as whole:
+        snapshot = narrow(whole) if narrow else whole
         settings = snapshot.manifest.settings.given(theta=theta)
         draft = Draft(target, budget)
         draft.manifest = replace(snapshot.manifest.without_runs(), settings=settings, frozen=True)
         parts = snapshot.scan(settings.floor, budget.step)
         draft.write_run(TABLE, ((*bounds, rows.among(rows.exceeding(settings.floor))) for bounds, rows in parts))
-        draft.publish()
+        draft.publish(is_copy=True)
 
 
 def backup(source: Connection, out: Path, budget: Budget) -> None:
@@ -76,6 +84,12 @@ def _copy(snapshot: Snapshot, draft: Draft) -> None:
     for kind in (LABELLED, TABLE):
         ranges = ranges_for(snapshot.manifest.nbytes(kind), draft.stage.budget.step)
         draft.write_run(kind, ((*bounds, snapshot.read(kind, *bounds)) for bounds in ranges))
+    for name in snapshot.manifest.periods:
+        period, book = snapshot.of(snapshot.manifest.window([name])), draft.manifest.window([])
+        for kind in PERIOD_KINDS:
+            ranges = ranges_for(period.manifest.nbytes(kind), draft.stage.budget.step)
+            book.runs[kind] = draft.new_run(kind, ((*bounds, period.read(kind, *bounds)) for bounds in ranges))
+        draft.put_period(name, book)
     for old in snapshot.manifest.runs[SKETCH]:
         writer = RunWriter(draft.stage, SKETCH)
         for low, high in sketch_ranges(snapshot.manifest):
@@ -83,4 +97,4 @@ def _copy(snapshot: Snapshot, draft: Draft) -> None:
             writer.extend([(high, fold_block(snapshot.fetch(old.id, low), old.id, writer.id, low, high, nothing))])
             draft.stage.flush_if_full()
         draft.manifest.runs[SKETCH] = writer.runs()
-    draft.publish({kind: dict(snapshot.notes(kind)) for kind in (CHECKPOINTS, FILES)})
+    draft.publish({kind: dict(snapshot.notes(kind)) for kind in (CHECKPOINTS, FILES)}, is_copy=True)

@@ -14,7 +14,7 @@ from keyratio.replacing import keep_private, put_in_place, scratch_folder
 from keyratio.settings import Settings
 from keyratio.storage.connection import Connection, explained
 from keyratio.storage.environment import DATA_FILE, data_file, open_lmdb
-from keyratio.storage.manifest import MANIFEST_KEY, Manifest
+from keyratio.storage.manifest import Manifest
 
 UNFINISHED = "data.new"
 
@@ -47,7 +47,7 @@ def create(path: Path, settings: Settings) -> None:
                             open_lmdb(path / UNFINISHED, writable=True, map_size=1 << 20) as lmdb,
                             lmdb.begin(write=True) as first,
                         ):
-                            first.put(MANIFEST_KEY, Manifest(settings).encode())
+                            first.cursor().putmulti(Manifest(settings).records())
                         put_in_place(path / UNFINISHED, path / DATA_FILE)
                 system.sync(path.parent)
             except LockedError:

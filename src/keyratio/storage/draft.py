@@ -5,22 +5,28 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from keyratio.budget import Budget
 from keyratio.errors import UsageError
 from keyratio.kernel.rows import LAST_KEY, TOTAL, Rows
+from keyratio.periods import NO_PERIOD
 from keyratio.settings import MAX_COUNT
+from keyratio.storage import news
 from keyratio.storage.capping import fold
 from keyratio.storage.connection import Connection
 from keyratio.storage.manifest import (
     FORMAT,
     LABELLED,
     LEDGER,
+    PERIOD_KINDS,
+    SUMS,
     TABLE,
     TOTALS,
+    Manifest,
     Run,
     add_totals,
     note_key,
@@ -31,7 +37,7 @@ from keyratio.storage.overdrafts import require_no_overdraft
 from keyratio.storage.promotion import table_change
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import Blocks, RunWriter, Stage, size_of
-from keyratio.storage.tiering import merge_due_runs, merge_spills
+from keyratio.storage.tiering import first_outweighed, merge_due_runs, merge_spills
 from keyratio.threads import in_order
 
 Notes = Mapping[str, Mapping[str, Any]]  # by kind and name. None deletes a note
@@ -53,6 +59,8 @@ class Contribution(NamedTuple):
     steps: Iterable[Step]
     withdrawn: frozenset[int] = frozenset()  # the labels, TOTAL among them, under which counts were taken back
     provenance: int = 0
+    periods: Iterable[tuple[str, Contribution]] = ()  # the parts of these counts that are in periods
+    withdraws_outside: bool = False  # of any period
 
 
 class Draft:
@@ -67,19 +75,37 @@ class Draft:
         self._published: set[int] | None = None
         self._is_table_behind = False
         self._withdrawn: set[int] = set()
+        self._to_verify: dict[str, set[int]] = {}  # periods, or NO_PERIOD, with runs that are known to be sound
+        self._change: list[Rows] | None = []  # to the table, while it is small
+        self._periods: set[str] = set()  # that have changed
+        self._garbage, connection.garbage = connection.garbage, None
+        self._met = self.manifest.run_ids(of_periods=False)
 
-    def _tidy(self) -> None:
+    def tidy(self) -> None:
         """Reclaim abandoned runs, merge those that are due, and make the rest readable."""
         self.stage.flush()
-        unnamed = self.stage.connection.read(lambda last: set(last.stored_run_ids()) - last.manifest.run_ids())
-        unnamed -= self.manifest.run_ids()
-        self.stage.drop(Run(run, 0, LAST_KEY, sys.maxsize) for run in unnamed)  # of unknown size
+        if self._garbage is None:
+            stored, named = self.stage.connection.read(
+                lambda last: (set(last.stored_run_ids()), last.manifest.run_ids())
+            )
+            self._garbage = stored - named
+        self._garbage |= self.stage.begun - self._named()
+        self.stage.drop(Run(run, 0, LAST_KEY, sys.maxsize) for run in self._garbage)  # of unknown size
+        self.stage.begun -= self._garbage
+        self._garbage = set()
         if self._published is None:
             self._migrate()
+            self._met -= self.manifest.run_ids(of_periods=False)  # a merge deletes its own inputs
             merge_due_runs(self.stage, self.manifest)
-            self._published = self.manifest.run_ids()
+            self._published = self.manifest.run_ids(of_periods=False)
+            self._met |= self._published
+            self.stage.begun.clear()
         else:
             merge_spills(self.stage, self.manifest, self._published)
+
+    def _named(self) -> set[int]:
+        """Of the runs that this draft has had to do with, those that it keeps."""
+        return self.manifest.run_ids(of_periods=False) | self.manifest.window(list(self._periods)).run_ids()
 
     def _migrate(self) -> None:
         """Format 1 has whole totals where format 2 has remainders. One transaction swaps the runs."""
@@ -89,7 +115,7 @@ class Draft:
                 TOTALS, self.stage.map(self.manifest, lambda old, ends: (*ends, old.remainders(*ends)), ranges)
             )
             self.manifest.format = FORMAT
-            self.commit()
+            self.stage.flush(self.manifest)
 
     def absorb(self, fresh: Contribution, *, is_last: bool = True, keep_ledger: bool = True) -> int:
         """Add counts to the ledger, and return the number of labelled rows among them.
@@ -97,23 +123,52 @@ class Draft:
         Promotion reads much of the ledger. So once labelled counts have spilled, the table is left behind, and is
         rebuilt in one pass before the commit. Without `keep_ledger`, no commit may follow this one.
         """
-        self._tidy()
-        self._add_totals(fresh)
+        self.tidy()
+        self.add_totals(fresh)
         labelled = sum(sum(counts[1:]) for label, counts in fresh.totals.items() if label != TOTAL)
         is_costly = (
             4 * labelled > sum(fresh.totals.get(TOTAL, [])[1:]) or self.manifest.nbytes(TABLE) > self.stage.budget.tally
         )
         self._is_table_behind |= is_costly and not is_last and self.manifest.settings.max_ledger is None
         kinds = [TOTALS, LABELLED] if self._is_table_behind else [TOTALS, LABELLED, TABLE] if keep_ledger else [TABLE]
-        sizes = self._write(fresh.steps, kinds)
+        sizes = self._write(self.manifest, fresh.steps, kinds)
+        for name, part in fresh.periods:
+            self._add_to_period(name, part)
+        if fresh.withdraws_outside:
+            self._to_verify[NO_PERIOD] = self._published or set()
         if not (self._withdrawn and self.manifest.exact):  # what was taken back has to be verified first
             self._fold_if_due()
         return sum(sizes)
 
-    def _write(self, steps: Iterable[Step], kinds: list[str]) -> list[int]:
+    def _add_to_period(self, name: str, fresh: Contribution) -> None:
+        require_periods(self.manifest)
+        book = self.manifest.window([name])
+        if fresh.withdrawn:
+            self._to_verify.setdefault(name, book.run_ids())
+        for kind in PERIOD_KINDS:
+            if (first := first_outweighed([run.nbytes for run in book.runs[kind]])) is not None:
+                self._rewrite(book, kind, first)
+        sums = Rows.from_table(fresh.totals)
+        self._write(book, fresh.steps, [TOTALS, LABELLED])
+        book.runs[SUMS] += self.new_run(SUMS, [(0, LAST_KEY, sums)])
+        self.put_period(name, book)
+
+    def put_period(self, name: str, book: Manifest | None) -> None:
+        self._met |= self.manifest.window([name]).run_ids() - self.stage.begun
+        self._periods.add(name)
+        if book and book.runs[SUMS]:
+            self.manifest.periods[name] = [book.runs[kind] for kind in PERIOD_KINDS]
+        else:
+            self.manifest.periods.pop(name, None)
+
+    def window(self, names: Sequence[str]) -> Manifest:
+        self.stage.flush()
+        return self.stage.connection.read(lambda draft: draft.window(names).manifest, self.manifest)
+
+    def _write(self, book: Manifest, steps: Iterable[Step], kinds: list[str]) -> list[int]:
         """A new run of each of the kinds."""
         writers = {kind: RunWriter(self.stage, kind) for kind in kinds}
-        before, sizes = self.manifest.copy(), []
+        before, sizes = book.copy(), []
 
         def encode(step: Step) -> tuple[dict[str, Blocks], int]:
             fresh = step.load()
@@ -123,6 +178,7 @@ class Draft:
                 rows[TABLE], gained = self.stage.connection.read(
                     lambda old: table_change(old, *fresh, step.low, step.high), before
                 )
+                self._note_change(rows[TABLE])
             return {kind: run.encode(rows[kind], step.low, step.high) for kind, run in writers.items()}, gained
 
         for encoded, gained in in_order(
@@ -133,8 +189,14 @@ class Draft:
             self.manifest.promoted += gained
             self.stage.flush_if_full()
         for kind, writer in writers.items():
-            self.manifest.runs[kind] += writer.runs()
+            book.runs[kind] += writer.runs()
         return sizes
+
+    def _note_change(self, rows: Rows) -> None:
+        if (change := self._change) is not None:
+            change.append(rows)
+            if sum(part.nbytes for part in change) > news.MOST_BYTES:
+                self._change = None
 
     def _rebuild_table(self) -> None:
         floor = self.manifest.settings.floor
@@ -151,10 +213,11 @@ class Draft:
             self.stage.flush()
             fold(self.stage, self.manifest, cap)
 
-    def _add_totals(self, fresh: Contribution) -> None:
+    def add_totals(self, fresh: Contribution) -> None:
         manifest = self.manifest
         manifest.origins = manifest.origins or [os.urandom(16)]
-        manifest.labels |= fresh.labels
+        manifest.labels.update(fresh.labels)
+        manifest.label_limit = max(manifest.label_limit, max(fresh.labels.values(), default=0) + 1)
         manifest.provenance |= fresh.provenance
         for label, counts in fresh.totals.items():
             add_totals(manifest.totals, label, counts)
@@ -167,32 +230,51 @@ class Draft:
         if manifest.exact:
             self.stage.flush()
             require_no_overdraft(self.stage, manifest, self._published or set())
-        for name, label in list(manifest.labels.items()):
-            if label in self._withdrawn and not any(manifest.totals[label]):
-                del manifest.totals[manifest.labels.pop(name)]
+        for name, sound in self._to_verify.items():
+            if name:
+                require_no_overdraft(self.stage, book := self.window([name]), sound)
+                self.put_period(name, book if book.occurrences else None)
+            elif manifest.periods:
+                require_no_overdraft(self.stage, manifest, sound, [self.window(list(manifest.periods))])
+        self.drop_empty_labels(self._withdrawn)
         if manifest.exact and manifest.nbytes(*LEDGER) > (manifest.settings.max_ledger or math.inf):
             for kind in (TOTALS, LABELLED):  # rows that cancel must not be what pushes the ledger over its cap
-                self.rewrite(kind)
+                self._rewrite(manifest, kind)
             self._fold_if_due()
 
-    def rewrite(self, kind: str) -> None:
-        """Replace every run of a kind with their sum."""
-        ranges = ranges_for(self.manifest.nbytes(kind), self.stage.budget.step)
-        self.write_run(kind, self.stage.map(self.manifest, lambda old, ends: (*ends, old.read(kind, *ends)), ranges))
+    def drop_empty_labels(self, among: Iterable[int]) -> None:
+        manifest = self.manifest
+        if empty := {label for label in among if label != TOTAL and not any(manifest.totals.get(label, [1]))}:
+            for name, label in manifest.labels.flat().items():
+                if label in empty:
+                    del manifest.labels[name], manifest.totals[label]
+            manifest.label_limit = max(manifest.totals) + 1
 
-    def write_run(self, kind: str, parts: Iterable[tuple[int, int, Rows]]) -> None:
-        """Replace every run of a kind with rows given as (low, high, rows), in order."""
+    def _rewrite(self, book: Manifest, kind: str, first: int = 0) -> None:
+        """Replace the runs of a kind, from one on, with their sum."""
+        self.stage.flush()
+        runs = book.runs[kind][first:]
+        ranges = ranges_for(sum(run.nbytes for run in runs), self.stage.budget.step)
+        parts = self.stage.map(book, lambda old, ends: (*ends, old.read(kind, *ends, runs)), ranges)
+        book.runs[kind][first:] = self.new_run(kind, parts)
+
+    def new_run(self, kind: str, parts: Iterable[tuple[int, int, Rows]]) -> list[Run]:
+        """Of rows given as (low, high, rows), in order. There is none if they are empty."""
         writer, keys = RunWriter(self.stage, kind), 0
         for low, high, rows in parts:
             writer.extend(writer.encode(rows, low, high))
             keys += len(rows.firsts) if kind == TABLE else 0
             self.stage.flush_if_full()
-        self.manifest.runs[kind] = writer.runs()
         if kind == TABLE:
-            self.manifest.promoted = keys
+            self.manifest.promoted, self._change = keys, None
+        return writer.runs()
+
+    def write_run(self, kind: str, parts: Iterable[tuple[int, int, Rows]]) -> None:
+        """Replace every run of a kind."""
+        self.manifest.runs[kind] = self.new_run(kind, parts)
 
     def set_theta(self, theta: float) -> None:
-        self._tidy()
+        self.tidy()
         old, new = self.manifest.settings, replace(self.manifest.settings, theta=theta)
         if not self.manifest.exact and theta < old.theta:
             raise UsageError(
@@ -203,14 +285,15 @@ class Draft:
         if self.manifest.exact and new.floor != old.floor:
             self._rebuild_table()
 
-    def publish(self, notes: Notes | None = None) -> None:
+    def publish(self, notes: Notes | None = None, *, is_copy: bool = False) -> None:
+        """A copy keeps the number and time of its original's commit."""
         self.prepare(notes or {})
-        self.commit()
+        self.stage.flush(self.manifest) if is_copy else self.commit()
 
     def prepare(self, notes: Notes) -> None:
         """Do all that comes before the last transaction."""
         if self.manifest.format < FORMAT:
-            self._tidy()
+            self.tidy()
         if self._is_table_behind:
             self._rebuild_table()
         if self._withdrawn:
@@ -227,4 +310,17 @@ class Draft:
             self.stage.connection.read(stage_notes, self.manifest)
 
     def commit(self, then: Callable[[], object] = int) -> None:
-        self.stage.flush(self.manifest, then)
+        manifest = self.manifest
+        manifest.commit, manifest.time = manifest.commit + 1, time.time()
+        manifest.news = news.extended(manifest.news, self._change)
+        self.stage.flush(manifest, then)
+        if self._garbage is not None:
+            self.stage.connection.garbage = self._garbage | (self._met | self.stage.begun) - self._named()
+
+
+def require_periods(manifest: Manifest) -> None:
+    if manifest.settings.max_ledger is not None:
+        raise UsageError(
+            "a capped store cannot have periods: dropping one takes back exact counts, which a capped ledger "
+            "forgets; use an uncapped store, and bound its size with --keep"
+        )

@@ -70,6 +70,7 @@ class Environment:
         self._writer_lock = self._last_written = -1
         self._lmdb: lmdb.Environment | None = None
         self._writable = self._unlisted = False
+        self._is_live = os.path.isdir(place)
 
     @property
     def path(self) -> Path:
@@ -94,7 +95,7 @@ class Environment:
         except lmdb.MemoryError:
             self._lmdb = open_lmdb(path, writable=self._writable)
         try:
-            if not os.path.samestat(data_file(path).stat(), os.fstat(self._data)):
+            if not self.is_at(path):
                 raise Replaced("it was replaced while it was being opened; open it again")
             if self._used_bytes() > self.file_bytes:  # a read past the end would kill the process
                 raise DamagedError("its data file is truncated")
@@ -275,9 +276,9 @@ class Environment:
                 if not self.users and _registry.get(identity := _identity(self._data)) is self:
                     del _registry[identity]
                     self._close_lmdb()
-                    self._close_files()
+                    self.close_files()
 
-    def _close_files(self) -> None:
+    def close_files(self) -> None:
         files, self._place, self._data, self._writer_lock = (self._place, self._data, self._writer_lock), -1, -1, -1
         for file in files:
             if file >= 0:
@@ -288,11 +289,15 @@ class Environment:
         self.forked, self._lmdb, self.writer, self.gate = True, None, None, Gate()
         with suppress(OSError):
             self._path = self.path
-        self._close_files()
+        if self._is_live:  # a frozen store stays open, since another may take its name before the child reads it
+            self.close_files()
 
     @property
     def last_path(self) -> Path:
-        return self._path if self.forked else self.path
+        return self._path if self._place < 0 else self.path
+
+    def is_at(self, path: Path) -> bool:
+        return os.path.samestat(data_file(path).stat(), os.fstat(self._data))
 
 
 class Replaced(StoreError):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import struct
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgpack
@@ -13,21 +15,26 @@ from keyratio.errors import DamagedError, StoreError
 from keyratio.kernel.rows import LAST_KEY, TOTAL
 from keyratio.kernel.tokens import GIVEN, SPLIT_HERE
 from keyratio.settings import MAX_ORDER, Settings
+from keyratio.storage.layered import Layered
 
 FORMAT = 2
 MAGIC = b"keyratio"
 HASH = "xxh3-64/seed-0/utf-8"
 
 MANIFEST_KEY = b"m"
+BASE_KEY = b"b"
 RUN_PREFIX = b"r"
 CHECKPOINTS = "c"
 FILES = "f"
 
 TOTALS, LABELLED, SKETCH, TABLE = KINDS = ("totals", "labelled", "sketch", "table")
 LEDGER = (TOTALS, LABELLED, SKETCH)
+SUMS = "sums"  # a period's totals, as rows whose key is the order
+PERIOD_KINDS = (TOTALS, LABELLED, SUMS)
+_LAYERED = ("labels", "totals", "periods")
 
 # With LMDB's 16-byte header, whole pages. Look-ups want small blocks, and bulk writes large ones.
-BLOCK_BYTES = {TOTALS: 16_368, LABELLED: 16_368, SKETCH: 4080, TABLE: 4080}
+BLOCK_BYTES = {TOTALS: 16_368, LABELLED: 16_368, SKETCH: 4080, TABLE: 4080, SUMS: 4080}
 
 UNLISTED = 0  # the place, in a label's totals by order, for occurrences whose keys were never given
 
@@ -55,7 +62,7 @@ def no_occurrences() -> list[int]:
     return [0] * (MAX_ORDER + 1)
 
 
-def add_totals(totals: dict[int, list[int]], label: int, by_order: list[int], sign: int = 1) -> None:
+def add_totals(totals: MutableMapping[int, list[int]], label: int, by_order: list[int], sign: int = 1) -> None:
     """The label's list is replaced rather than edited, since copies of a manifest share it."""
     old = totals.get(label) or no_occurrences()
     totals[label] = [a + sign * b for a, b in zip(old, by_order, strict=True)]
@@ -68,12 +75,21 @@ class Manifest:
     exact: bool = True  # False once a capped ledger has folded
     promoted: int = 0
     origins: list[bytes] = field(default_factory=list)  # the stores whose counts it holds
-    labels: dict[str, int] = field(default_factory=dict)
-    totals: dict[int, list[int]] = field(default_factory=lambda: {TOTAL: no_occurrences()})  # by label, order
+    labels: Layered[str, int] = field(default_factory=Layered)
+    totals: Layered[int, list[int]] = field(
+        default_factory=lambda: Layered[int, list[int]]({TOTAL: no_occurrences()})
+    )  # by order
+    periods: Layered[str, list[Any]] = field(default_factory=Layered)  # the runs of each of PERIOD_KINDS
+    base: int = 0  # names the record that holds the bases of those three
+    label_limit: int = 1  # above every label's number
+    commit: int = 0
+    time: float | None = None
+    news: list[bytes] = field(default_factory=list)
     runs: dict[str, list[Run]] = field(default_factory=lambda: {kind: [] for kind in KINDS})  # oldest first
     note_sums: dict[str, int] = field(default_factory=lambda: {CHECKPOINTS: 0, FILES: 0})
     provenance: int = 0  # of its tokens: SPLIT_HERE, GIVEN, or both
     format: int = field(default_factory=lambda: FORMAT)
+    is_window: bool = False  # it describes some periods alone, which have a ledger and no table
 
     @property
     def occurrences(self) -> int:
@@ -83,26 +99,48 @@ class Manifest:
     def nbytes(self, *kinds: str) -> int:
         return sum(run.nbytes for kind in kinds for run in self.runs[kind])
 
-    def run_ids(self) -> set[int]:
-        return {run.id for runs in self.runs.values() for run in runs}
+    def run_ids(self, *, of_periods: bool = True) -> set[int]:
+        every = self.window(list(self.periods)).run_ids() if of_periods and self.periods else set()
+        return every | {run.id for runs in self.runs.values() for run in runs}
+
+    def window(self, names: Sequence[str]) -> Manifest:
+        """The runs of some periods. `Snapshot.window` adds their totals."""
+        runs: dict[str, list[Run]] = {kind: [] for kind in (*KINDS, SUMS)}
+        for name in names:
+            for kind, listed in zip(PERIOD_KINDS, self.periods.get(name, ()), strict=False):
+                runs[kind] += map(Run._make, listed)
+        shared = {name: getattr(self, name) for name in ("commit", "time", "provenance", "label_limit")}
+        return Manifest(self.settings, runs=runs, is_window=True, **shared)
 
     def copy(self) -> Manifest:
-        """A copy to change. The lists in `totals` are shared, so replace them rather than edit them."""
-        runs = {kind: list(runs) for kind, runs in self.runs.items()}
-        containers = {name: getattr(self, name).copy() for name in ("origins", "labels", "totals", "note_sums")}
-        return replace(self, runs=runs, **containers)
+        """A copy to change. The lists in `totals` and `periods` are shared, so replace them rather than edit them."""
+        copy = Manifest(**vars(self))
+        copy.runs = {kind: list(runs) for kind, runs in self.runs.items()}
+        for name in ("origins", "note_sums", *_LAYERED):
+            setattr(copy, name, getattr(self, name).copy())
+        return copy
 
     def without_runs(self) -> Manifest:
-        empty = Manifest(self.settings)
-        return replace(self, runs=empty.runs, note_sums=empty.note_sums, format=FORMAT)
+        """For another store."""
+        kept = ("frozen", "exact", "promoted", "origins", "provenance", "label_limit", "commit", "time")
+        whole: dict[str, Any] = {name: Layered(getattr(self, name).flat()) for name in ("labels", "totals")}
+        return Manifest(self.settings, **{name: getattr(self, name) for name in kept}, **whole)
 
-    def encode(self) -> bytes:
-        fields = vars(self) | {"settings": asdict(self.settings), "totals": list(self.totals.items())}
-        del fields["format"]
-        return MAGIC + self.format.to_bytes(4, "little") + seal(fields | {"hash": HASH})
+    def records(self) -> list[tuple[bytes, bytes]]:
+        """What publishes it. Now and then, the changes go into a new base."""
+        layers, records = [getattr(self, name) for name in _LAYERED], []
+        if sum(len(layer.changes) for layer in layers) > 16 + sum(len(layer.base) for layer in layers) ** 0.5:
+            self.base, bases = int.from_bytes(os.urandom(7)) | 1, [layer.flat() for layer in layers]
+            vars(self).update((name, Layered(base=base)) for name, base in zip(_LAYERED, bases, strict=True))
+            records.append((BASE_KEY, seal([self.base, *bases])))
+        fields = vars(self) | {name: list(getattr(self, name).changes.items()) for name in _LAYERED}
+        del fields["format"], fields["is_window"]
+        fields |= {"settings": vars(self.settings), "hash": HASH}
+        return [*records, (MANIFEST_KEY, MAGIC + self.format.to_bytes(4, "little") + seal(fields))]
 
     @classmethod
-    def decode(cls, record: bytes) -> Manifest:
+    def decode(cls, record: bytes, read: Callable[[bytes], bytes], known: Manifest | None = None) -> Manifest:
+        """`read` gives other records. If `known` has the same base, that is not read again."""
         if not record.startswith(MAGIC):
             raise DamagedError("its format record is missing, or it is not a keyratio store")
         if (version := int.from_bytes(record[8:12], "little")) not in range(1, FORMAT + 1):
@@ -112,10 +150,18 @@ class Manifest:
         fields = unseal(record[12:])
         if (algorithm := fields.pop("hash")) != HASH:
             raise StoreError(f"its keys are hashed with {algorithm}, not {HASH}; upgrade keyratio")
+        if version == 1:
+            fields |= {"provenance": SPLIT_HERE | GIVEN, "label_limit": max(fields["labels"].values(), default=0) + 1}
         fields["settings"] = Settings(**fields["settings"] | {"ngrams": tuple(fields["settings"]["ngrams"])})
-        fields["totals"] = dict(fields["totals"])
-        fields["runs"] = {kind: [Run(*run) for run in runs] for kind, runs in fields["runs"].items()}
-        fields.setdefault("provenance", SPLIT_HERE | GIVEN)  # format 1 does not say
+        fields["runs"] = {kind: list(map(Run._make, runs)) for kind, runs in fields["runs"].items()}
+        base, bases = fields.get("base", 0), [None] * len(_LAYERED)
+        if known and known.base == base:
+            bases = [getattr(known, name).base for name in _LAYERED]
+        elif base:
+            found, *bases = unseal(read(BASE_KEY))
+            if found != base:
+                raise DamagedError("its record of labels is out of date")
+        fields |= {name: Layered(dict(fields.get(name, ())), one) for name, one in zip(_LAYERED, bases, strict=True)}
         return cls(**fields, format=version)
 
 
@@ -127,7 +173,7 @@ def seal(value: Any) -> bytes:
 def unseal(record: bytes) -> Any:
     if record[:8] != xxh3_64_digest(record[8:]):
         raise DamagedError("a metadata record fails its checksum")
-    return msgpack.unpackb(record[8:], unicode_errors="surrogateescape")
+    return msgpack.unpackb(record[8:], unicode_errors="surrogateescape", strict_map_key=False)
 
 
 def note_key(kind: str, name: str) -> bytes:

@@ -15,7 +15,8 @@ def table_change(snapshot: Snapshot, remainders: Rows, labelled: Rows, low: int,
     known = _in_table(snapshot, remainders, labelled, low, high)
     update = totalled(remainders.among(known), labelled.among(known).without_text())
 
-    hopeful = _hopeful(snapshot, labelled.per_key(greatest=True).without(known))
+    peaks = labelled.per_key(greatest=True).without(known)
+    hopeful = _hopeful(snapshot, peaks.take(peaks.counts > 0))
     candidates = merge([snapshot.select(LABELLED, hopeful), labelled.among(hopeful)])
     promoted = snapshot.with_totals(candidates.among(candidates.exceeding(floor)), remainders)
 

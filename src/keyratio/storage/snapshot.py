@@ -9,12 +9,15 @@ import numpy as np
 
 from keyratio.errors import DamagedError
 from keyratio.kernel import blocks, sketching
-from keyratio.kernel.rows import Integers, Keys, Rows, hash_ranges, merge, totalled
+from keyratio.kernel.rows import LAST_KEY, TOTAL, Integers, Keys, Rows, hash_ranges, merge, totalled
+from keyratio.settings import MAX_ORDER
+from keyratio.storage.layered import Layered
 from keyratio.storage.manifest import (
     CHECKPOINTS,
     LABELLED,
     RUN_PREFIX,
     SKETCH,
+    SUMS,
     TABLE,
     TOTALS,
     Manifest,
@@ -39,6 +42,29 @@ class Snapshot:
         self._cursor: Any = None
         self.manifest = manifest
         self.version: int = transaction.id()
+
+    def of(self, manifest: Manifest) -> Snapshot:
+        """Other runs of the same moment."""
+        return Snapshot(self._transaction, manifest)
+
+    def window(self, names: Sequence[str]) -> Snapshot:
+        """Some periods, as if they were all that the store has. Its labels are numbers without names."""
+        window = self.of(self.manifest.window(names))
+        sums = window.read(SUMS, 0, LAST_KEY, text=False)
+        labels, places = np.unique(np.append(sums.labels, TOTAL), return_inverse=True)
+        totals = np.zeros((len(labels), MAX_ORDER + 1), np.int64)
+        totals[places[:-1], sums.keys] = sums.counts
+        window.manifest.totals = Layered(dict(zip(labels.tolist(), totals.tolist(), strict=True)))
+        return window
+
+    def during(self, names: Sequence[str]) -> Snapshot:
+        """The same, with the names of the labels that occur in them."""
+        window = self.window(names)
+        present = window.manifest.totals.flat()
+        window.manifest.labels = Layered(
+            {name: at for name, at in self.manifest.labels.flat().items() if at in present}
+        )
+        return window
 
     def record(self, key: bytes) -> bytes:
         return bytes(self._transaction.get(key, b""))
@@ -123,8 +149,15 @@ class Snapshot:
         runs: list[Run] | None = None if self.manifest.format == 1 else []
         return self._as_remainders(self.read(TOTALS, low, high), self.read(LABELLED, low, high, runs, text=False))
 
-    def ledger(self, low: int, high: int) -> tuple[Rows, Rows]:
-        return self.remainders(low, high), self.read(LABELLED, low, high)
+    def ledger(self, low: int, high: int, *, text: bool = True) -> tuple[Rows, Rows]:
+        return self.remainders(low, high), self.read(LABELLED, low, high, text=text)
+
+    def table(self, low: int, high: int) -> Rows:
+        return (
+            self.from_ledger(low, high, self.manifest.settings.floor)
+            if self.manifest.is_window
+            else self.read(TABLE, low, high)
+        )
 
     def _as_remainders(self, stored: Rows, labelled: Rows) -> Rows:
         """Format 1 stored whole totals."""
@@ -160,7 +193,7 @@ class Snapshot:
 
         Given two `labels`, rows under others may be left out.
         """
-        in_table = floor >= self.manifest.settings.floor
+        in_table = floor >= self.manifest.settings.floor and not self.manifest.is_window
         for ends in ranges_for(self.manifest.nbytes(TABLE if in_table else LABELLED), step):
             yield (
                 ends,

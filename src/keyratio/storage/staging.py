@@ -10,7 +10,7 @@ from keyratio.budget import Budget
 from keyratio.kernel import blocks
 from keyratio.kernel.rows import LAST_KEY, Rows
 from keyratio.storage.connection import Connection
-from keyratio.storage.manifest import BLOCK_BYTES, MANIFEST_KEY, RUN_PREFIX, Manifest, Run, block_key
+from keyratio.storage.manifest import BLOCK_BYTES, RUN_PREFIX, Manifest, Run, block_key
 from keyratio.storage.snapshot import Snapshot
 from keyratio.threads import in_order
 
@@ -30,6 +30,7 @@ class Stage:
         self.connection = connection
         self.budget = budget
         self.pending_bytes = 0
+        self.begun: set[int] = set()  # the ids of runs
         self._puts: list[tuple[bytes, bytes]] = []
         self._drops: list[Run] = []
         self._removals: list[bytes] = []
@@ -47,9 +48,11 @@ class Stage:
 
     def flush(self, publish: Manifest | None = None, then: Callable[[], object] = int) -> None:
         if publish is not None:
-            self._puts.append((MANIFEST_KEY, publish.encode()))
+            self._puts += publish.records()
         if self._puts or self._drops:
             self.connection.write(self._puts, self._drops, self._removals, then)
+        if publish is not None:
+            self.connection.remember(self._puts[-1][1], publish.copy())
         self._puts, self._drops, self._removals, self.pending_bytes = [], [], [], 0
 
     def flush_if_full(self) -> None:
@@ -88,6 +91,7 @@ class RunWriter:
         self._held += encoded
         if self._nbytes or len(encoded[0][1]) > blocks.HEADER_BYTES:  # a run with no rows is never stored
             self._stage.put([(block_key(RUN_PREFIX, self.id, high), data) for high, data in self._held])
+            self._stage.begun.add(self.id)
             self._nbytes += size_of(self._held)
             self._high, self._held = encoded[-1][0], []
 

@@ -48,10 +48,14 @@ def _first_due(stage: Stage, manifest: Manifest, kind: str, runs: Sequence[Run])
 
         if stage.connection.read(repeats, manifest):
             return 0
-    for first in range(len(runs) - 1):
+    return first_outweighed(sizes)
+
+
+def first_outweighed(sizes: Sequence[int]) -> int | None:
+    for first in range(len(sizes) - 1):
         if sum(sizes[first + 1 :]) >= OUTWEIGHED * sizes[first]:
             return first
-    return MOST_RUNS // 2 if len(runs) > MOST_RUNS else None
+    return MOST_RUNS // 2 if len(sizes) > MOST_RUNS else None
 
 
 def _merge(stage: Stage, manifest: Manifest, kind: str, first: int, *, publish: bool) -> None:

@@ -17,6 +17,7 @@ from keyratio.reading.stream import HEAD_BYTES, Position, Stream
 from keyratio.storage.connection import Connection
 from keyratio.storage.manifest import FILES
 from keyratio.storage.snapshot import Snapshot
+from keyratio.writing.stretches import Stretch
 
 SURE_BYTES = 1024  # from here up, equal bytes are no coincidence
 MARK_BYTES = 4
@@ -70,6 +71,7 @@ class Bookmark(NamedTuple):
     owed: bool = False  # that run has yet to finish it
     earlier: tuple[Bookmark, ...] = ()  # the file's countings before --again
     since: int = 0  # of a log that has been rotated: when it was last written before that
+    stretches: tuple[Stretch, ...] = ()  # none, until periods or a drop tell its parts apart
 
     @classmethod
     def new(cls, source: Source, **fields: Any) -> Bookmark:
@@ -87,6 +89,7 @@ class Bookmark(NamedTuple):
             Position(*value[9]),
         )
         value[15] = tuple([cls.decode(name, earlier) for earlier in value[15]])
+        value[17] = tuple(map(Stretch.decode, value[17]))
         return cls(*value)
 
     @property

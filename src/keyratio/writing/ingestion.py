@@ -14,9 +14,12 @@ from keyratio.errors import Changed, InputError, UsageError
 from keyratio.kernel.tokens import SPLIT_HERE
 from keyratio.reading.source import Source
 from keyratio.reading.understanding import Kind, foreign_keys_note
+from keyratio.storage.draft import require_periods
 from keyratio.wording import counted, printable
+from keyratio.writing import stretches
 from keyratio.writing.intake import Counted, Outcome, log
 from keyratio.writing.planning import IF_REWRITTEN, Planner, Round
+from keyratio.writing.retention import check_keep, keep_newest
 from keyratio.writing.visits import Event, Failed, Reached, Visit
 from keyratio.writing.writer import Writer
 
@@ -44,6 +47,7 @@ class Added:
     bad_records: int = 0
     stopped: bool = False
     unmatched: int = 0  # lines that the pattern skipped
+    dropped: list[str] = field(default_factory=list)  # the periods that `keep` let go
     kinds: list[Kind] = field(default_factory=list)  # how the files were read
 
     def raise_failures(self) -> None:
@@ -84,6 +88,7 @@ class Ingestion:
     interval: float | None = math.inf
     progress: Progress | None = None
     stop: threading.Event | None = None
+    keep: int | None = None  # periods
 
     def run(
         self,
@@ -97,6 +102,12 @@ class Ingestion:
         if if_rewritten not in IF_REWRITTEN:
             raise UsageError(f"if_rewritten must be one of {', '.join(IF_REWRITTEN)}, not {if_rewritten!r}")
         writer, added = self.writer, self.added
+        check_keep(self.keep)
+        has_periods = any(source.reading.period or source.reading.per for source in sources)
+        if has_periods:
+            require_periods(writer.connection.manifest())
+        elif self.keep and sources:
+            raise UsageError("--keep counts periods; put the records in some, with --per or --period")
         self._gauge = Gauge(self.progress)
         with writer.turn(resumable=count is None):
             self._set_due(0)
@@ -119,6 +130,7 @@ class Ingestion:
                 if len(writer.bookmarks.changes) >= most_files:
                     writer.commit()
             writer.commit()
+            self._hold_the_window()
             added.ngrams, added.kinds = writer.ngrams, understood.kinds() if added.files else []
         if understood.foreign_keys and writer.connection.manifest().provenance & SPLIT_HERE:
             self._note(foreign_keys_note(understood.foreign_keys))
@@ -126,6 +138,11 @@ class Ingestion:
             log.info("failed: %r", message)
         added.raise_failures()
         return added
+
+    def _hold_the_window(self) -> None:
+        """Only while no file is under way, since a drop changes bookmarks."""
+        if self.keep:
+            self.added.dropped += keep_newest(self.writer, self.keep)
 
     def _report(self, planned: Round) -> None:
         for path, original in planned.copies.items():
@@ -192,7 +209,8 @@ class Ingestion:
     def _visit(self, visits: list[Visit], count: Count) -> list[Visit]:
         """Return those that were left because an option has found no use yet."""
         self._abandoned: set[str] = set()
-        self._ends_to_come = 0
+        self._ends_to_come, self._are_pipes = 0, all(visit.source.pipe for visit in visits)
+        self._periods: set[str] = set()
         self._start_file()
         by_path, left = {visit.source.real: visit for visit in visits}, []
         with closing(count(visits)) as outcomes:
@@ -229,6 +247,7 @@ class Ingestion:
         source = outcome.source
         self.writer.add(outcome.entries)
         self._skipped += outcome.skipped
+        self._periods.update(outcome.periods, (entry.period for entry in outcome.entries if entry.period))
         self._unmatched += outcome.unmatched
         for note in self._understood.see(outcome.sample):
             self._note(note)
@@ -243,7 +262,10 @@ class Ingestion:
     def _reach(self, reached: Reached, visit: Visit) -> None:
         source, bookmark = reached
         if not source.pipe:
-            self.writer.reach(bookmark)
+            parts = bookmark.stretches
+            if bookmark.position != visit.bookmark.position or self._periods:
+                parts = stretches.extended(parts, visit.bookmark.position, source.reading.period, self._periods)
+            self.writer.reach(bookmark._replace(stretches=parts) if parts else bookmark)
         is_new = bookmark.position != visit.bookmark.position or not bookmark.position.end
         if is_new:
             self.added.files[source.path] = bookmark.format
@@ -253,6 +275,7 @@ class Ingestion:
             self._note_waiting(source.path, bookmark.waiting)
             self.writer.keep()
             self._ends_to_come = max(self._ends_to_come - 1, 0)
+            self._periods = self._periods if self._ends_to_come else set()
             self._end_file()
             if source.pipe:
                 self._commit()
@@ -273,6 +296,8 @@ class Ingestion:
     def _commit(self) -> None:
         started = time.monotonic()
         self.writer.commit()
+        if self._are_pipes:
+            self._hold_the_window()
         self._set_due(time.monotonic() - started)
 
     def _set_due(self, last_cost: float) -> None:

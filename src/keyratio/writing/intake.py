@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,8 @@ from keyratio.budget import Budget
 from keyratio.errors import BadRecord, InputError
 from keyratio.kernel.slabs import SlabMaker
 from keyratio.kernel.tokens import Tokens
-from keyratio.labels import LabelIds
+from keyratio.labels import LabelIds, WithoutLabels
+from keyratio.periods import current_period
 from keyratio.reading.feeding import Feed
 from keyratio.reading.records import Chunk
 from keyratio.reading.source import Source
@@ -29,6 +30,7 @@ from keyratio.writing.visits import Event, Failed, Reached, Span, Work
 log = logging.getLogger("keyratio")
 
 _MOST_SLABS = 6
+_MOST_PERIODS = 64  # in one outcome, since even an empty slab takes room
 _FILE_WEIGHT = 1024  # so that a parcel holds only so many
 
 
@@ -43,6 +45,7 @@ class Counted(NamedTuple):
     sample: Sample = Sample()
     error: InputError | None = None
     is_torn: bool = False  # earlier entries hold a part of the bad record
+    periods: Collection[str] = ()  # that it has counts in, besides those of its entries
     companions: int = 0  # the number of files after this one whose counts it has too
 
 
@@ -59,12 +62,11 @@ class Intake:
 
     settings: Settings
     budget: Budget
-    known_labels: Mapping[str, int]
+    label_ids: LabelIds
     spill: Callable[[], None]
     new_maker: Callable[[], SlabMaker] | None = None
 
     def __post_init__(self) -> None:
-        self.label_ids = LabelIds(self.known_labels)
         self.tally = Tally(self.label_ids, self.budget)
         # A capped store's file must stay near its cap, and a whole tally is written before it can fold.
         self._limit = min(self.budget.tally, (self.settings.max_ledger or 2**63) // 2)
@@ -152,27 +154,38 @@ class Intake:
     def _counted(self, work: Work) -> Iterator[Counted]:
         source, chunk, sign, bytes_read = work
         assert chunk.load is not None
-        records, (tokens, maker) = chunk.load(), self._take_bench()
+        records, bench, reading = chunk.load(), self._take_bench(), source.reading
         counted = Counted(source, [], bytes_read, sample=self.understood.sample(source, records, self.settings))
+        ids = WithoutLabels(self.label_ids, reading.dropped_labels) if reading.dropped_labels else self.label_ids
+        new_tokens, maker = partial(self.settings.new_tokens, ids), bench[1]
+        usual = current_period(reading.per) if source.pipe and reading.per else reading.period
         met: set[int] = set()
 
-        def noted(entry: Entry) -> list[Entry]:
+        def noted(entry: Entry, period: str) -> list[Entry]:
             met.update(entry.labels.tolist())
-            return [entry]
+            return [] if (period := period or usual) in reading.dropped_periods else [entry._replace(period=period)]
 
-        feed, skipped = Feed(records, tokens, source.reading, self.weight_limit), 0
+        tokens = new_tokens() if reading.dropped_labels else bench[0]
+        feed, skipped = Feed(records, tokens, reading, self.weight_limit, new_tokens), 0
         for fault in feed:
             if fault is None:
-                yield counted._replace(entries=noted(self.entry(tokens, maker, sign)))
-            elif source.reading.skip_bad:
+                yield counted._replace(entries=noted(self.entry(feed.buffers[feed.period], maker, sign), feed.period))
+            elif reading.skip_bad:
                 skipped += sign > 0
             else:
                 counted = counted._replace(error=located(source, *fault), is_torn=feed.is_torn)
                 break
-        entries = noted(self.entry(tokens, maker, sign))
-        entries += noted(Entry.of_table(records.table, self.label_ids, sign)) if records.table else []
+        entries: list[Entry] = []
+        for period in list(feed.buffers):
+            if len(entries) == _MOST_PERIODS:
+                yield counted._replace(entries=entries, error=None)
+                entries = []
+            entries += noted(self.entry(feed.buffers.pop(period), maker, sign), period)
+        if table := records.table:
+            labels = tuple(name for name in table.labels if ids[name])
+            entries += noted(Entry.of_table(table._replace(labels=labels), self.label_ids, sign), usual)
         tokens.clear()
-        self._idle.append((tokens, maker))
+        self._idle.append(bench)
         sample = counted.sample._replace(labels=frozenset(self.label_ids.names[label] for label in met if label))
         yield counted._replace(
             entries=entries, skipped=skipped, unmatched=records.unmatched * (sign > 0), sample=sample

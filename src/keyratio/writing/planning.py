@@ -296,7 +296,11 @@ class Planner:
                 copy.role != OWNER and copy.position == bookmark.position and self._files.holder(copy, besides=source)
             )
             if holder and not self._files.is_old_version(holder, bookmark):
-                self._bookmarks.put(copy._replace(role=OWNER, start=bookmark.start, earlier=bookmark.earlier))
+                self._bookmarks.put(
+                    copy._replace(
+                        role=OWNER, start=bookmark.start, earlier=bookmark.earlier, stretches=bookmark.stretches
+                    )
+                )
                 self._bookmarks.delete(bookmark)
                 return True
         return False
@@ -393,7 +397,9 @@ class Planner:
                 self._skip(source, self._bookmarks.put(caught_up._replace(finished=True, waiting=last.waiting)))
                 return True
             self._bookmarks.delete(owner) if is_gone else self._bookmarks.put(owner._replace(role=FORMER_OWNER))
-            taken_over = caught_up._replace(role=OWNER, start=owner.start, earlier=owner.earlier * is_gone)
+            taken_over = caught_up._replace(
+                role=OWNER, start=owner.start, earlier=owner.earlier * is_gone, stretches=owner.stretches
+            )
             self._advance(source, taken_over)
             self._busy.add(copy.family)
             return True
@@ -404,7 +410,9 @@ class Planner:
         settled, line = copy.position[:2]
         fork = Position(settled, line, settled, content.digests([settled])[settled] or 0)
         head = copy.head if settled == copy.position.end else copy.head._replace(marks=b"")
-        self._visit(source, self._bookmarks.put(copy._replace(role=OWNER, start=fork, position=fork, head=head)))
+        self._visit(
+            source, self._bookmarks.put(copy._replace(role=OWNER, start=fork, position=fork, head=head, stretches=()))
+        )
         return True
 
     def _cover(self, source: Source, copy: Bookmark) -> bool:

@@ -86,7 +86,7 @@ class _Removal:
             for counting in (*bookmark.earlier, bookmark):
                 kin = [other for other in self._files.family(counting) if other.name not in self._chosen]
                 if counting.has_counts:
-                    yield Span.of(counting, source, counting.start, -1)
+                    yield from Span.of(counting, source, counting.start, -1)
                     yield from self._bequeath(counting, source, kin)
                 elif owner := next((other for other in kin if other.has_counts), None):
                     self.removed.copies[source.path] = owner.path
@@ -106,6 +106,6 @@ class _Removal:
                     and self._files.holder(other, besides=source)
                 ):
                     heir = self._bookmarks.put(other._replace(role=OWNER, start=owner.start))
-                    yield Span.of(heir, source, owner.start, 1)
+                    yield from Span.of(heir, source, owner.start, 1)
                 else:
                     self._bookmarks.delete(other)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 
 from keyratio.budget import Budget
 from keyratio.kernel.rows import TOTAL, Rows, merge
 from keyratio.labels import LabelIds
+from keyratio.periods import NO_PERIOD
 from keyratio.reading.understanding import Sample
 from keyratio.settings import Settings
 from keyratio.storage.draft import Contribution, Step
@@ -32,6 +35,8 @@ class Shard:
     skipped: int = 0
     unmatched: int = 0
     samples: Sequence[Sample] = ()
+    periods: Mapping[str, Shard] = field(default_factory=dict)  # the parts of it that are in periods
+    withdraws_outside: bool = False
 
 
 class Relabelling:
@@ -49,6 +54,7 @@ class Relabelling:
                 add_totals(totals, int(table[label]), counts)
             self.joint.withdrawn |= {int(table[label]) for label in shard.withdrawn}
             self.joint.provenance |= shard.provenance
+            self.joint.withdraws_outside |= shard.withdraws_outside
             self.joint.skipped += shard.skipped
             self.joint.unmatched += shard.unmatched
         self.joint.totals = totals
@@ -58,27 +64,37 @@ class Relabelling:
         labelled = [rows.renumbered(table) for (_, rows), table in zip(parts, self._tables, strict=True)]
         return merge([totals for totals, _ in parts], labelled=False), merge(labelled)
 
-    def contribution(self, steps: Iterable[Step]) -> Contribution:
-        return Contribution(self.joint.labels, self.joint.totals, steps, self.joint.withdrawn, self.joint.provenance)
+    def contribution(self, steps: Iterable[Step], periods: Iterable[tuple[str, Contribution]] = ()) -> Contribution:
+        joint = self.joint
+        return Contribution(
+            joint.labels, joint.totals, steps, joint.withdrawn, joint.provenance, periods, joint.withdraws_outside
+        )
 
 
 def count_in_memory(
     settings: Settings, budget: Budget, spans: Iterable[Span], part_count: int
-) -> tuple[Shard, list[Part]]:
-    """Count with no store, into a power of two of hash ranges. The rows are outside the memory budget."""
-    shards: list[Shard] = []
-    drained: list[list[Part]] = []
+) -> tuple[Shard, list[Part], dict[str, Part]]:
+    """Count with no store, into a power of two of hash ranges, and by period. The rows are outside the budget."""
+    drained: dict[str, list[tuple[Shard, list[Part]]]] = defaultdict(list)
 
     def spill() -> None:
-        fresh = intake.tally.drain(part_count)
-        shards.append(Shard(fresh.labels, fresh.totals, fresh.withdrawn, fresh.provenance))
-        drained.append(list(in_order(budget, lambda step: step.load(), fresh.steps)))
+        whole = intake.tally.drain(part_count)
+        for name, fresh in chain([(NO_PERIOD, whole)], whole.periods):
+            shard = Shard(
+                fresh.labels, fresh.totals, fresh.withdrawn, fresh.provenance, withdraws_outside=fresh.withdraws_outside
+            )
+            drained[name].append((shard, list(in_order(budget, lambda step: step.load(), fresh.steps))))
 
-    intake = Intake(replace(settings, max_ledger=None), budget, {}, spill)
-    skipped = intake.read(spans)
+    def joined(name: str) -> tuple[Shard, list[Part]]:
+        shards, parts = zip(*drained.pop(name), strict=True)
+        relabelling = Relabelling(shards, ids)
+        return relabelling.joint, [relabelling.combine(some) for some in zip(*parts, strict=True)]
+
+    intake = Intake(replace(settings, max_ledger=None), budget, LabelIds({}), spill)
+    skipped, ids = intake.read(spans), LabelIds({})  # numbered anew by name, so that a rerun numbers them alike
     spill()
-    relabelling = Relabelling(shards, LabelIds({}))  # by name, so that a rerun numbers them alike
-    joint = replace(
-        relabelling.joint, skipped=skipped, unmatched=intake.unmatched, samples=intake.understood.summaries()
-    )
-    return joint, [relabelling.combine(parts) for parts in zip(*drained, strict=True)]
+    joint, parts = joined(NO_PERIOD)
+    periods = {name: joined(name) for name in list(drained)}
+    joint = replace(joint, skipped=skipped, unmatched=intake.unmatched, samples=intake.understood.summaries())
+    joint.periods = {name: shard for name, (shard, _) in periods.items()}
+    return joint, parts, {name: whole for name, (_, [whole]) in periods.items()}

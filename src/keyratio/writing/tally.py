@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -20,6 +21,7 @@ from keyratio.kernel.rows import TOTAL, Integers, Rows, hash_ranges, merge
 from keyratio.kernel.slabs import BUCKETS, Slab, release_freed_memory
 from keyratio.kernel.tokens import GIVEN, SPLIT_HERE
 from keyratio.labels import LabelIds
+from keyratio.periods import NO_PERIOD
 from keyratio.reading.records import CountTable
 from keyratio.settings import MAX_COUNT, MAX_ORDER
 from keyratio.storage.draft import Contribution, Step
@@ -82,6 +84,7 @@ class Entry(NamedTuple):
     slab: Slab | None = None
     rows: tuple[Rows, Rows] | None = None
     provenance: int = GIVEN
+    period: str = NO_PERIOD
 
     @classmethod
     def of_slab(cls, slab: Slab, weight: int = 1) -> Entry:
@@ -150,22 +153,30 @@ class Tally:
         """Hand everything over, in a power of two of equal hash ranges."""
         self._was_full = self.nbytes >= self._budget.tally
         entries = self.cut(0)
-        sums = np.zeros((self._label_ids.count, MAX_ORDER + 1), np.int64)
-        met = np.zeros((2, len(sums)), np.bool_)  # in entries that add, and in those that take back
-        for entry in entries:
-            sums[entry.labels] += entry.sign * entry.totals
-            met[int(entry.sign < 0), entry.labels] = True
         if sum(int(count) for entry in entries for count in entry.totals[0, 1:]) > MAX_COUNT:
             raise UsageError(f"the total would pass the limit of {MAX_COUNT:,}; check the counts")
-        labels = np.flatnonzero(met.any(axis=0))
-        totals = dict(zip(labels.tolist(), sums[labels].tolist(), strict=True))
+        by_period = defaultdict(list)
+        for entry in entries:
+            by_period[entry.period].append(entry)
+        outside = by_period.pop(NO_PERIOD, [])
+        return self._contribution(entries, step_count)._replace(
+            periods=((name, self._contribution(some, step_count and 1)) for name, some in by_period.items()),
+            withdraws_outside=any(entry.sign < 0 for entry in outside),
+        )
+
+    def _contribution(self, entries: list[Entry], step_count: int | None) -> Contribution:
+        labels = np.unique(np.concatenate([[TOTAL], *(entry.labels for entry in entries)]))
+        sums = np.zeros((len(labels), MAX_ORDER + 1), np.int64)
+        for entry in entries:
+            sums[np.searchsorted(labels, entry.labels)] += entry.sign * entry.totals
+        totals = dict(zip(labels.tolist(), sums.tolist(), strict=True))
         wanted = sum(entry.reduced_bytes for entry in entries) // self._budget.step
         slabs, rows = [entry.slab for entry in entries if entry.slab], [entry.rows for entry in entries if entry.rows]
         return Contribution(
             {self._label_ids.names[label]: label for label in totals if label != TOTAL},
             totals,
             _steps(slabs, rows, step_count or min(BUCKETS, 1 << wanted.bit_length())),
-            frozenset(np.flatnonzero(met[1]).tolist()),
+            frozenset(label for entry in entries if entry.sign < 0 for label in entry.labels.tolist()),
             sum({entry.provenance & bit for entry in entries for bit in (SPLIT_HERE, GIVEN)}),
         )
 

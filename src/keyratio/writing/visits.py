@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from keyratio.errors import Changed, InputError
@@ -16,6 +17,7 @@ from keyratio.reading.source import Source
 from keyratio.reading.stream import HEAD_BYTES, Position
 from keyratio.settings import Settings
 from keyratio.writing.bookmarks import Bookmark, Head
+from keyratio.writing.stretches import Stretch
 
 
 class Work(NamedTuple):
@@ -53,8 +55,18 @@ class Span(NamedTuple):
     alone: bool = False  # the digest is of this part alone, so what lies before need not be read
 
     @classmethod
-    def of(cls, bookmark: Bookmark, source: Source, start: Position, sign: int) -> Span:
-        return cls(bookmark.read_from(source), bookmark.dialect, start, bookmark.position, sign)
+    def of(cls, bookmark: Bookmark, source: Source, start: Position, sign: int) -> list[Span]:
+        """All that was counted from `start` on, each stretch as it was."""
+        source, spans, stretches = bookmark.read_from(source), [], bookmark.stretches or (Stretch(),)
+        stops = [Position(*later.start[:2], later.start.settled, None) for later in stretches[1:]]
+        for stretch, stop in zip(stretches, [*stops, bookmark.position], strict=True):
+            if stop is bookmark.position or stop[:2] > start[:2]:
+                own = {name: getattr(stretch, name) for name in ("period", "dropped_periods", "dropped_labels")}
+                part = source._replace(reading=replace(source.reading, **own))
+                spans.append(
+                    cls(part, bookmark.dialect, stretch.start if stretch.start[:2] > start[:2] else start, stop, sign)
+                )
+        return spans
 
     def work(self, settings: Settings, size: int) -> Iterator[Work | None]:
         stop = self.stop
@@ -62,7 +74,7 @@ class Span(NamedTuple):
             for chunk in reader.chunks(self.start, verify=not self.alone):
                 if chunk is None or chunk.load:
                     yield Work(self.source, chunk, self.sign, reader.stream.bytes_read()) if chunk else None
-            if stop and reader.stream.digest_at(stop.end) != stop.digest:
+            if stop and stop.digest is not None and reader.stream.digest_at(stop.end) != stop.digest:
                 raise Changed.file(self.source.path)
 
     def on_its_own(self) -> Span:
@@ -84,7 +96,7 @@ class Visit(NamedTuple):
     def withdrawal(self) -> list[Span]:
         """A last record that had no end is taken back, since what has been appended may continue it."""
         start = self.bookmark.position
-        return [Span.of(self.bookmark, self.source, start, -1)] if start.settled < start.end else []
+        return Span.of(self.bookmark, self.source, start, -1) if start.settled < start.end else []
 
     def events(
         self, settings: Settings, size: int, *, skimming: bool = False, stop: threading.Event | None = None

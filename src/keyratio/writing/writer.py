@@ -9,12 +9,15 @@ from typing import Any
 
 from keyratio import interrupts
 from keyratio.budget import Budget
+from keyratio.checkpoints import Checkpoints
 from keyratio.errors import UsageError
 from keyratio.kernel.rows import TOTAL
 from keyratio.kernel.slabs import SlabMaker
+from keyratio.labels import LabelIds
 from keyratio.storage.connection import Connection
 from keyratio.storage.draft import Contribution, Draft
 from keyratio.storage.manifest import CHECKPOINTS, FILES
+from keyratio.storage.snapshot import Snapshot
 from keyratio.writing.bookmarks import Bookmark, Bookmarks
 from keyratio.writing.intake import Intake, log
 from keyratio.writing.tally import Entry
@@ -40,6 +43,7 @@ class Writer:
         self._storage_lock = threading.RLock()
         self._storing = self._closing = False
         self._draft: Draft | None = None
+        self._checkpoints: Checkpoints | None = None
 
     def close(self) -> None:
         """Wait for a commit that is under way. A turn that has not reached its commit will raise."""
@@ -65,7 +69,8 @@ class Writer:
             raise UsageError("a batch is already open on this store; add to it, or end it first")
         with self._turn_lock:
             manifest = self.connection.manifest()
-            self.intake = Intake(manifest.settings, self.budget, labels or manifest.labels, self._make_room, new_maker)
+            ids = LabelIds(labels) if labels else LabelIds(manifest.labels, manifest.label_limit)
+            self.intake = Intake(manifest.settings, self.budget, ids, self._make_room, new_maker)
             try:
                 self._turn_holder, self._resumable = threading.get_ident(), resumable
                 self.bookmarks, self.ngrams, self.labelled_rows = Bookmarks(self.connection), 0, 0
@@ -163,7 +168,11 @@ class Writer:
             self.intake.arena.release()  # promotion needs the room
             if self._draft or self.bookmarks.changes or checkpoints is not None:
                 self.draft.prepare({CHECKPOINTS: checkpoints or {}, FILES: self.bookmarks.changes})
+                known, self._checkpoints = self._checkpoints, None  # an interruption leaves them unknown
                 last_step(self.draft)
+                if known is not None:
+                    known.settle(checkpoints or {})
+                self._checkpoints = known
                 log.debug("committed %d n-grams to %r", self._draft_ngrams, str(self.connection.path))
             self.bookmarks.changes.clear()
 
@@ -172,7 +181,17 @@ class Writer:
         self.ngrams += self._draft_ngrams
         self._start_draft()
 
+    def change(self, action: Callable[[Draft], None]) -> None:
+        self._store(lambda: action(self.draft))
+
+    def checkpoints(self) -> Checkpoints:
+        """As last committed. Only this writer changes them, so they are read once."""
+        if self._checkpoints is None:
+            self._checkpoints = Checkpoints(self.connection.read(Snapshot.checkpoints))
+        self._checkpoints.settle({})
+        return self._checkpoints
+
     def set_theta(self, theta: float) -> None:
         with self.turn():
-            self._store(lambda: self.draft.set_theta(theta))
+            self.change(lambda draft: draft.set_theta(theta))
             self.commit()

@@ -91,6 +91,10 @@ class Format:
 
             records = records.singly() if records.singly else records
             records.texts = records.texts._replace(strings=masked(records.texts.strings, self.reading.mask))
+        if self.reading.time_name:
+            from keyratio.reading.clock import set_periods
+
+            set_periods(records, self.reading)
         records.format = self.name
         return records
 

@@ -123,7 +123,12 @@ class JsonLines(Format):
         tags, spans = (_openings(members.column(path)) - {"n"} if path else set() for path in (paths.tags, paths.spans))
         rivals = fields.find_paths(tuple(set(members.names) - {path[0] for path in paths.all}), reading)
         has_spans = bool(spans - {""}) and (reading.spans_field or "[" in spans)
-        if any(rivals[1:4]) or any(rivals.where.values()) or (rivals.texts and ("" in tags or reading.text_fields)):
+        if (
+            any(rivals[1:4])
+            or rivals.time
+            or any(rivals.where.values())
+            or (rivals.texts and ("" in tags or reading.text_fields))
+        ):
             return None
         shape: dict[str, Any] = {}
         for path in paths.texts.values():
@@ -150,12 +155,22 @@ class JsonLines(Format):
             for path, coded in zip((paths.label, *paths.where.values()), (labels, *conditions), strict=True)
         ):
             return None  # it may lie within a list
+        time = paths.time
         paths = paths._replace(
-            tags=paths.tags if is_tagged else [], spans=paths.spans if reading.spans_field else [], where={}
+            tags=paths.tags if is_tagged else [], spans=paths.spans if reading.spans_field else [], where={}, time=[]
         )
         records = fields.arrow_records(table, paths, labels, line_of, reading)
+        if time:
+            records.times, records.used["time_field"] = _unquoted(members.column(time)), ".".join(time)
+            if (np.frombuffer(joined(records.times, b""), np.uint8) == ord("\\")).any():  # such as an escaped slash
+                return None
         fields.keep_where(records, dict(zip(reading.conditions, conditions, strict=True)), reading)
         return records
+
+
+def _unquoted(values: Strings) -> Strings:
+    is_string = (np.frombuffer(values.data, np.uint8)[values.starts] == ord('"')) & (values.stops > values.starts)
+    return Strings(values.data, values.starts + is_string, values.stops - is_string)
 
 
 def _coded(values: Strings) -> Coded | None:

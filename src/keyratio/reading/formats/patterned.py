@@ -28,7 +28,7 @@ class Patterned(Format):
     @classmethod
     def sniff(cls, head: bytes, format: str, reading: Reading) -> Dialect:
         names = Pattern(reading.pattern).names if reading.pattern else []
-        wanted = [*reading.text_fields, *filter(None, [reading.label_field]), *reading.conditions]
+        wanted = [*reading.text_fields, *filter(None, [reading.label_field, reading.time_name]), *reading.conditions]
         for name in (name for name in wanted if name not in names):
             raise BadRecord(f"the pattern has no group {name!r}; add (?P<{name}>...) to it")
         return {"start": 0}
@@ -50,7 +50,20 @@ class Patterned(Format):
         records.used = {"pattern": f"groups {', '.join(groups) or 'none'}"} if reading.pattern and matches.any() else {}
         records.used |= {f"text_field {name}": "" for name in reading.text_fields}
         records.used |= {"label_field": ""} if records.labels else {}
-        known = {"text", "label", "time", reading.label_field, *reading.text_fields, *reading.conditions}
+        if reading.time_name:  # lines that do not match borrow a time, which keeps the column readable at once
+            nearest = np.maximum.accumulate(
+                np.where(matches, np.arange(len(matches)), matches.argmax() if len(matches) else 0)
+            )
+            records.times = groups[reading.time_name].take(nearest)
+        known = {
+            "text",
+            "label",
+            "time",
+            reading.time_name,
+            reading.label_field,
+            *reading.text_fields,
+            *reading.conditions,
+        }
         if "text" not in groups and not reading.text_fields and (spare := sorted(groups.keys() - known)):
             records.notes.append(f"the pattern has no group 'text', so whole lines are counted, and not {spare[0]!r}")
         fields.keep_where(records, {name: Coded.of_strings(groups[name]) for name in reading.conditions}, reading)

@@ -149,6 +149,7 @@ class Table(Rows):
             records = fields.arrow_records(
                 table, paths._replace(tags=[], spans=[]), coded(paths.label), line_of, self.reading
             )
+            records.times = records.times and Strings.of_arrow(records.times)
             fields.keep_where(records, {name: coded(path) for name, path in paths.where.items()}, self.reading)
         except BadRecord:
             records = fields.python_records(self._fields(tidy, paths), line_of, self.reading)

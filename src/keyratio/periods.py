@@ -1,0 +1,46 @@
+"""The names of periods, which sort in time order, and ranges of them."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Iterable
+
+from keyratio.errors import UsageError
+
+NO_PERIOD = ""
+MAX_PERIOD_LENGTH = 200
+UNITS = {"hour": 13, "day": 10, "month": 7}  # how much of an ISO 8601 time names each
+
+Period = str | datetime.date
+During = Period | tuple[Period | None, Period | None]
+
+
+def period_name(period: object) -> str:
+    name = period.isoformat() if type(period) is datetime.date else period
+    if not (isinstance(name, str) and name.strip() and name.isprintable()) or ".." in name:
+        raise UsageError(f"a period is a name that sorts in time order, such as '2027-01-01', not {period!r:.60}")
+    if len(name) > MAX_PERIOD_LENGTH:
+        raise UsageError(f"a period's name may have up to {MAX_PERIOD_LENGTH} characters; shorten {name[:40]!r}...")
+    return name.strip()
+
+
+def current_period(per: str) -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat()[: UNITS[per]]
+
+
+def ends_of(during: During) -> tuple[str, str]:
+    """The first and the last name; "" leaves an end open."""
+    ends = during.split("..") if isinstance(during, str) else during if isinstance(during, tuple | list) else [during]
+    if len(ends) == 1:
+        return period_name(ends[0]), period_name(ends[0])
+    if len(ends) != 2:
+        raise UsageError(f"during must be a period or a pair (first, last), not {during!r:.60}")
+    first, last = (period_name(end) if end else "" for end in ends)
+    return first, last
+
+
+def between(names: Iterable[str], first: str, last: str) -> list[str]:
+    """In order. A date includes the shorter periods within it, as 2027-01 does its days."""
+    within = (f"{last}-", f"{last}T") if re.fullmatch(r"\d{4}(-\d\d){0,2}", last) else ()
+    return sorted(name for name in names if first <= name and (not last or name <= last or name.startswith(within)))
