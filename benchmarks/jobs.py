@@ -209,7 +209,7 @@ def conll_keyratio(path):
     import keyratio
 
     with keyratio.open("live.kr", "c") as store:
-        store.add_files(path, per=per, time_field=time_field)
+        store.add_files(path)
         return flat(store.top("left:LOC", None))
 
 
