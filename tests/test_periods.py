@@ -126,7 +126,7 @@ def test_times_in_any_order(new_store, suffix, memory):
     [
         "2027-01-01T23:59:59Z", "2027-01-02T08:30:00+09:00", "2027-01-01 23:10:00,747", "2027-01-01t23:00:00z",
         "2027-01-01 23:00:00 UTC", "20270101T230000", 1798844400, 1798844400.5, "1798844400", 1798844400_000,
-        1798844400_000_000_000,
+        1798844400_000_000_000, 1798847999_999_999_999,
     ],
 )  # fmt: skip
 def test_spellings_of_a_time(store, time, others):
@@ -135,7 +135,9 @@ def test_spellings_of_a_time(store, time, others):
     assert store.periods == ["2027-01-01T23"]
 
 
-@pytest.mark.parametrize("time", ["01/02/2027", "", None, "2027-02-30", 202701011200, True, ["2027-01-01"]])
+@pytest.mark.parametrize(
+    "time", ["01/02/2027", "", None, "2027-02-30", 202701011200, 2027, 46082.5, True, ["2027-01-01"]]
+)
 def test_an_unreadable_time_is_a_bad_record(store, time):
     write("a.jsonl", [json.dumps({"t": value, "text": "a b"}) for value in ["2027-01-01", time]])
     with pytest.raises(keyratio.InputError, match=r"a.jsonl:2: .*time"):
@@ -178,6 +180,33 @@ def test_a_growing_log_that_is_dropped_from_rotated_and_removed(store, by_time):
     assert store.add_files("a.log.1.gz", pattern=PATTERN, **{"per": "day"} if by_time else {}).ngrams == 0
     store.remove_files("a.log.1.gz")
     assert_matches(store, [])
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("dropped", [False, True])
+@pytest.mark.parametrize(("name", "head"), [("a.txt", []), ("a.csv", ["text"]), ("a.txt", ["first line"])])
+def test_a_last_line_with_no_end_stays_in_its_period(store, name, head, dropped, end):
+    lines, records = [*head], [("p0", "x", line) for line in head if line != "text"]
+    for at, line in enumerate(["a b", "c d", "e f"]):
+        lines.append(line)
+        store.add_files(write(name, end.join(lines)), "x", period=f"p{at}")
+        records.append((f"p{at}", "x", line))
+        assert_matches(store, records)
+        if dropped and at != 1:
+            store.drop(period=f"p{at}")
+            records = [record for record in records if record[0] != f"p{at}"]
+    store.add_files(write(name, end.join(lines) + end + end), "x", period="p9")
+    assert_matches(store, records)
+    store.remove_files(name)
+    assert_matches(store, [])
+
+
+def test_a_completed_last_line_is_still_checked(store):
+    store.add_files(write("a.txt", "a b"), "x", period="p")
+    with pytest.raises(keyratio.InputError, match=r"a.txt:1: byte 0xff"):
+        store.add_files(write("a.txt", b"a b\xff\n"), "x", period="q")
+    store.add_files(write("a.txt", "a bc d\ne f"), "x", period="q")
+    assert_matches(store, [("p", "x", "a bc d"), ("q", "x", "e f")])
 
 
 def test_a_sliding_window_stays_level(store):

@@ -52,7 +52,7 @@ def survey(visit: Visit, settings: Settings, split: int) -> tuple[Bookmark, list
 
     Fixing them first makes a task give the same counts whenever it runs, though the file may grow meanwhile.
     """
-    source, bookmark = visit
+    source, bookmark, mending = visit
     cuts = [bookmark.position]
     for event in visit.events(settings, min(split, MB), skimming=True):
         if isinstance(event, Failed):
@@ -62,7 +62,7 @@ def survey(visit: Visit, settings: Settings, split: int) -> tuple[Bookmark, list
             if bookmark.position.end - cuts[-1].settled >= split and bookmark.position.settled == bookmark.position.end:
                 cuts.append(bookmark.position)
     if bookmark.position == visit.bookmark.position:
-        return bookmark, []
+        return bookmark, [list(mending)] if mending else []
     try:
         splittable = len(cuts) > 1 and source.peek().is_splittable and source.is_plain()
         ends = pairwise([*(cuts if splittable else cuts[:1]), bookmark.position])
@@ -187,9 +187,9 @@ def _for_workers(visit: Visit) -> Visit:
     if source.pipe:
         raise InputError(f"{source.path}: workers cannot read a pipe; save it to a shared disk")
     stamp = Stamp.of(size=source.stamp.size, changed=1)
-    return visit._replace(
-        source=source._replace(path=source.path if is_url(source.path) else os.path.abspath(source.path), stamp=stamp)
-    )
+    source = source._replace(path=source.path if is_url(source.path) else os.path.abspath(source.path), stamp=stamp)
+    mending = [span._replace(source=source._replace(reading=span.source.reading)) for span in visit.mending]
+    return Visit(source, visit.bookmark, mending)
 
 
 @contextmanager

@@ -68,10 +68,10 @@ cdef const u8* closing_quote(const u8* p, const u8* end) noexcept nogil:
 
 
 cdef int are_whole_rows(const u8* p, const u8* last, const u8* end, Py_ssize_t width, bint final) noexcept nogil:
-    """Whether the first few lines, up to the one that holds `last`, are rows of unquoted TSV; -1 if too few are here."""
+    """Whether the first few lines, up to the one that holds `last`, are rows of unquoted TSV; -1 if unknown."""
     cdef const u8* stop
-    cdef Py_ssize_t cells, filled, line
-    for line in range(16 if width else 0):
+    cdef Py_ssize_t cells, filled, _line
+    for _line in range(16 if width else 0):
         stop, cells, filled = find_any(p, end, 10, 13, 10), 1, 0
         if stop == end and not final:
             return -1

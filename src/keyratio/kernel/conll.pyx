@@ -120,7 +120,8 @@ cdef int scan_columns(Memory found, Layout* layout, const u8* base, const u8* en
             memchr(fields[0].data, b"-", fields[0].size) or memchr(fields[0].data, b".", fields[0].size)
         ):
             continue  # CoNLL-U's multiword ranges and empty nodes
-        token, tag = fields[layout.token] if complete else whole, misc_tag(tag, layout.misc_key) if layout.in_misc else tag
+        token = fields[layout.token] if complete else whole
+        tag = misc_tag(tag, layout.misc_key) if layout.in_misc else tag
         row[0], row[1], row[2] = token.data - base, token.data + token.size - base, tag.data - base
         row[3], row[4], is_first = row[2] + tag.size if complete else -1, is_first, False
         append(&found.buffer, row, sizeof(row))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ _HOUR = datetime.timedelta(hours=1)
 _NUMPY_UNITS = {"hour": "h", "day": "D", "month": "M"}
 _UNREADABLE = -(2**62)
 _NUMBER = re.compile(r"\d{1,19}(\.\d+)?([eE]\+?\d\d?)?")
-# Epoch seconds, and then finer units. The gaps keep out dates such as 202701011200.
-_SCALES = [(0, 8e9, 1), (1e12, 8e12, 1e3), (1e15, 8e15, 1e6), (1e18, 8e18, 1e9)]
+# Epoch seconds, and then finer units. The gaps keep out years, spreadsheets' day numbers, and 202701011200.
+_SCALES = [(1e8, 8e9, 1), (1e12, 8e12, 10**3), (1e15, 8e15, 10**6), (1e18, 8e18, 10**9)]
 
 
 def set_periods(records: Records, reading: Reading) -> None:
@@ -66,7 +67,8 @@ def _at_once(times: Any) -> Integers | None:
             times[:1].cast(pa.float64(), safe=False)
             numbers = _values(times.cast(pa.float64(), safe=False), np.float64)
             for low, high, unit in _SCALES:
-                if max(low, 1e8) <= numbers.min() and numbers.max() < high and is_valid(times).all():
+                if low <= numbers.min() and numbers.max() < high and is_valid(times).all():
+                    numbers = numbers if high < 2**53 else _values(times.cast(pa.int64()), np.int64)
                     return np.asarray(numbers // (3600 * unit), np.int64)
     return None
 
@@ -91,7 +93,7 @@ def _hour(value: Any, format: str | None) -> int:
         text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
         if not format and _NUMBER.fullmatch(text) and not re.fullmatch(r"(19|20)\d{6}", text):
             return next(
-                (int(float(text) // (3600 * unit)) for low, high, unit in _SCALES if low <= float(text) < high),
+                (int(Decimal(text)) // (3600 * unit) for low, high, unit in _SCALES if low <= float(text) < high),
                 _UNREADABLE,
             )
         if format:

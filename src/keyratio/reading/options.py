@@ -162,6 +162,8 @@ class Reading:
             raise UsageError("--text-field names one field twice, since names match whatever their case; leave one out")
         if self.per not in (None, *periods.UNITS):
             raise UsageError(f"per must be one of {', '.join(periods.UNITS)}, not {self.per!r}")
+        if self.time_format and not re.search("%[bBcjmVx]", self.time_format):
+            raise UsageError("--time-format has no date in it; add one, such as %d/%m, or count with --period")
         if self.unit not in UNITS:
             raise UsageError(f"unit must be one of {', '.join(UNITS)}, not {self.unit!r}")
         if self.label_from not in (None, "folder"):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from keyratio.errors import BadRecord, Changed, InputError
 from keyratio.reading.binaries import COLUMNAR_MAGICS, refuse_controls
@@ -16,6 +17,8 @@ from keyratio.reading.options import Reading
 from keyratio.reading.records import MAX_RECORD, Chunk
 from keyratio.reading.stream import HEAD_BYTES, Position, Stream
 from keyratio.settings import Settings
+
+_LINE_END = re.compile(rb"\r\n?|\n")
 
 
 @dataclass
@@ -79,6 +82,20 @@ class Reader:
         elif stream.digest_at(start.settled) != start.digest and start.settled == start.end:
             raise Changed.file(stream.name)
         stream.position(settled=True)
+
+    def end_of_record(self, start: Position) -> Position | None:
+        """Where the record that was open at `start` ends, if it does by now."""
+        self.stream.fill(HEAD_BYTES)
+        format, stream, counted = self.settle_dialect(), self.stream, start.end - start.settled
+        if format is None or format.name == "counts":  # such a file is one record
+            return None
+        self.go_to(start, format.dialect["start"], True)
+        stream.fill(counted + HEAD_BYTES)
+        for line_end in islice(_LINE_END.finditer(stream.buffer, max(start.end - stream.offset - 1, 0)), 256):
+            if size := format.complete(stream.buffer[: line_end.end() + line_end[0].endswith(b"\r")]):
+                stream.take(size)
+                return stream.position(settled=True) if stream.offset >= start.end else None
+        return None
 
     def cut(self, format: Format) -> Iterator[Chunk | None]:
         """Chunks to the end of the input, and None whenever it pauses."""

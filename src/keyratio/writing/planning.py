@@ -422,7 +422,7 @@ class Planner:
         return True
 
     def _visit(self, source: Source, bookmark: Bookmark) -> None:
-        self._round.visits.append(Visit(source, bookmark))
+        self._round.visits.append(Visit(source, bookmark).with_last_record_in_place(self._settings))
         self._busy.add(bookmark.family)
         self._under_way[source.real] = self._under_way[source.name] = source
 

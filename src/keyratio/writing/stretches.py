@@ -22,6 +22,10 @@ class Stretch(NamedTuple):
     def decode(cls, value: list[Any]) -> Stretch:
         return cls(Position(*value[0]), value[1], value[2], value[3], tuple(value[4]), tuple(value[5]))
 
+    def covering(self, periods: Collection[str]) -> Stretch:
+        names = [name for name in (self.first, self.last, *periods) if name]
+        return self._replace(first=min(names, default=""), last=max(names, default=""))
+
     def without(self, periods: Sequence[str], labels: Sequence[str]) -> Stretch:
         gone = [name for name in periods if self.first <= name <= self.last and name not in self.dropped_periods]
         lost = [name for name in labels if name not in self.dropped_labels]
@@ -36,7 +40,7 @@ def extended(stretches: tuple[Stretch, ...], start: Position, period: str, met: 
         return ()
     *earlier, last = stretches or (Stretch(),)
     if last.period != period or last.dropped_periods or last.dropped_labels:
-        earlier += [last] * (last.start[:2] < start[:2])
+        # Its last record may have been completed just now.
+        earlier += [last.covering([last.period] if last.period or period else met)] * (last.start[:2] < start[:2])
         last = Stretch(start, period)
-    names = [name for name in (last.first, last.last, *met) if name]
-    return (*earlier, last._replace(first=min(names, default=""), last=max(names, default="")))
+    return (*earlier, last.covering(met))

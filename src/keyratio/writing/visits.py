@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -91,12 +91,25 @@ class Visit(NamedTuple):
 
     source: Source
     bookmark: Bookmark
+    mending: Sequence[Span] = ()  # what brings the counts up to that bookmark
+
+    def with_last_record_in_place(self, settings: Settings) -> Visit:
+        """A record that had no end stays in the period that it began in, and stays forgotten if that was dropped."""
+        source, bookmark, start = self.source, self.bookmark, self.bookmark.position
+        if start.settled == start.end or not (bookmark.stretches or source.reading.period):
+            return self
+        with source.open(settings, HEAD_BYTES, dialect=bookmark.dialect, may_wait=True) as reader:
+            if (end := reader.end_of_record(start)) is None:
+                return self
+        [span] = Span.of(bookmark := bookmark._replace(position=end), source, start, 1)
+        reading = replace(span.source.reading, skip_bad=source.reading.skip_bad)
+        return Visit(source, bookmark, [*self.withdrawal, span._replace(source=source._replace(reading=reading))])
 
     @property
     def withdrawal(self) -> list[Span]:
         """A last record that had no end is taken back, since what has been appended may continue it."""
         start = self.bookmark.position
-        return Span.of(self.bookmark, self.source, start, -1) if start.settled < start.end else []
+        return Span.of(self.bookmark, self.source, start, -1) if start.settled < start.end else list(self.mending)
 
     def events(
         self, settings: Settings, size: int, *, skimming: bool = False, stop: threading.Event | None = None

@@ -15,7 +15,7 @@ from pyarrow._parquet import ParquetReader  # pyarrow.parquet is slow to import,
 
 from keyratio.columns import Strings, is_list
 from keyratio.errors import BadRecord
-from keyratio.reading import fields
+from keyratio.reading import fields, objects
 from keyratio.reading.formats import Format
 from keyratio.reading.records import Chunk, Records
 from keyratio.reading.stream import Position
@@ -126,7 +126,7 @@ class Columnar(Format):
                 records, {name: fields.arrow_coded(batch, path) for name, path in paths.where.items()}, reading
             )
         except BadRecord:
-            records = fields.python_records(_as_dicts(batch), line.__add__, reading)
+            records = objects.python_records(_as_dicts(batch), line.__add__, reading)
         if classes and reading.class_names and records.labels:
             records.labels = records.labels._replace(values=list(map(named, records.labels.values)))
             records.used["class_names"] = ""

@@ -16,7 +16,7 @@ from keyratio.columns import Coded, Strings
 from keyratio.errors import BadRecord
 from keyratio.kernel import boundaries
 from keyratio.kernel.strings import joined, number_strings
-from keyratio.reading import fields
+from keyratio.reading import fields, objects
 from keyratio.reading.formats import Dialect, Format, decoded
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records
@@ -103,14 +103,14 @@ class JsonLines(Format):
 
     def _records(self, values: Strings, line_of: Callable[[int], int]) -> Records:
         def each() -> Iterator[Any]:
-            return (_value(decoded(raw)) if raw.strip() else fields.BLANK for raw in values.each())
+            return (_value(decoded(raw)) if raw.strip() else objects.BLANK for raw in values.each())
 
         records = None
         with suppress(pa.ArrowException, BadRecord):
             records = self._by_arrow(values, line_of)
-        records = records or fields.python_records(each(), line_of, self.reading)
+        records = records or objects.python_records(each(), line_of, self.reading)
         records.fields = lambda: (
-            None if one is fields.BLANK else fields.as_fields(one, self.reading) for one in each()
+            None if one is objects.BLANK else objects.as_fields(one, self.reading) for one in each()
         )
         return records
 

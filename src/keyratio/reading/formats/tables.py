@@ -16,7 +16,7 @@ from keyratio.kernel import boundaries
 from keyratio.kernel.boundaries import MISQUOTED, PLAIN, SPARE
 from keyratio.kernel.strings import joined
 from keyratio.labels import typed_cell
-from keyratio.reading import fields
+from keyratio.reading import fields, objects
 from keyratio.reading.formats import Dialect, Format, decoded, last_line_end
 from keyratio.reading.lookalikes import likeliest_text
 from keyratio.reading.options import Reading, plain
@@ -152,7 +152,7 @@ class Table(Rows):
             records.times = records.times and Strings.of_arrow(records.times)
             fields.keep_where(records, {name: coded(path) for name, path in paths.where.items()}, self.reading)
         except BadRecord:
-            records = fields.python_records(self._fields(tidy, paths), line_of, self.reading)
+            records = objects.python_records(self._fields(tidy, paths), line_of, self.reading)
         records.faults |= faults
         if self.dialect["separator"] == "\t" and (kinds == MISQUOTED).any():
             records.notes.append(_UNQUOTED)
