@@ -56,7 +56,7 @@ def refuse_lookalikes(head: bytes) -> None:
 
 def _json_logs(lines: list[str]) -> tuple[str, str] | None:
     with suppress(ValueError, RecursionError):
-        records = [json.loads(line) for line in lines[:5]]
+        records = [json.loads(line) for line in lines[:5]] if lines[0].startswith("{") else [{}]
         if all(isinstance(record, dict) for record in records) and (name := likeliest_text(records[0])):
             return "JSON Lines with no field 'text'", f"--text-field {shlex.quote(name)}"
     return None
@@ -64,7 +64,8 @@ def _json_logs(lines: list[str]) -> tuple[str, str] | None:
 
 def _ranked_list(lines: list[str]) -> tuple[str, str] | None:
     """A rank from 1, then a key and its count in either order, as concordancers and corpus collections write."""
-    rows = [line.strip("\t").split("\t") for line in dropwhile(lambda line: line.startswith("#"), lines)]
+    lines = list(dropwhile(lambda line: line.startswith("#"), lines))
+    rows = [line.strip("\t").split("\t") for line in lines] if lines and lines[0].startswith("1\t") else []
     if len(rows) > 1 and all(len(row) == 3 and row[0] == str(rank) for rank, row in enumerate(rows, 1)):
         for key, count in ((2, 3), (3, 2)):
             counts = [int(row[count - 1]) for row in rows if re.fullmatch(r"\d{1,18}", row[count - 1])]
@@ -77,6 +78,8 @@ def _ranked_list(lines: list[str]) -> tuple[str, str] | None:
 def _frequency_list(lines: list[str]) -> tuple[str, str] | None:
     """Distinct short keys, with counts that fall. Logs have numbers too, but seldom such."""
     for shape, place in ((_COUNT_LAST, 2), (_COUNT_FIRST, 1)):
+        if not all(len(line) < 200 and shape.fullmatch(line) for line in lines[1:3]):
+            continue
         rows = [shape.fullmatch(line) for line in lines if len(line) < 200]
         rows = rows[1:] if rows and not rows[0] else rows
         if len(rows) > 2 and len(rows) >= len(lines) - 1 and all(rows):
@@ -95,7 +98,7 @@ def _table(lines: list[str]) -> tuple[str, str] | None:
         names = [name.strip(' "').lower() for name in lines[0].split(separator)]
         if len(lines) > 1 and len(names) > 1 and "text" in names and all(re.fullmatch(r"\w*", name) for name in names):
             return "a table with a header", "--format csv"
-    rows = [line.split("\t") for line in lines]
+    rows = [line.split("\t") for line in lines] if "\t" in lines[0] else []
     if len(rows) < 2 or any(len(row) != 2 for row in rows):
         return None
     for short, long in ((0, 1), (1, 0)):

@@ -6,6 +6,7 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ SEPARATORS = "\t,;|"
 HEADER_SEARCH_ROWS = 30
 _UNQUOTED = "some quotes were read as text, since their lines are whole rows; if they do enclose cells, save it as CSV"
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_LIST_OPENS = re.compile(rb"""\[(?:['"\]{[]|np\.|[ \d-]*\d[ ,\]])|\('""")
 _ITEM = re.compile(rf"{_QUOTED.pattern}|\S+")
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED.pattern}|[-\d.]+)\)|{_QUOTED.pattern}")
 
@@ -109,15 +111,15 @@ class Table(Rows):
         except BadRecord as fault:
             raise BadRecord(str(fault), max(boundaries.count_lines(head[:start]) - 1, 0)) from None
         dialect = {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
-        if head.find(b"[", start, start + 4096) < 0 and head.find(b"('", start, start + 4096) < 0:
+        if not _LIST_OPENS.search(head, start, start + 4096):
             return dialect
-        rows = [dict(zip(names, row.cells, strict=False)) for row in _head_rows(head[start:], separator)]
-        columns = {
-            path[0]: [row[path[0]] for row in rows if row.get(path[0])] for path in paths.all if path != paths.label
-        }
-        listed = {name: list(map(_as_list, cells)) for name, cells in columns.items()}
-        lists = [name for name, cells in listed.items() if cells and all(isinstance(cell, list) for cell in cells)]
-        return dialect | ({"lists": lists} if lists else {})
+        lists, seen = {path[0] for path in paths.all if path != paths.label}, set[str]()
+        for row in islice(rows_of(head[start:], separator), HEADER_SEARCH_ROWS):
+            cells = {name: cell for name, cell in zip(names, row.cells, strict=False) if cell and name in lists}
+            seen |= cells.keys()
+            if not (lists := lists - {name for name, cell in cells.items() if _as_list(cell) is cell}):
+                break
+        return dialect | ({"lists": sorted(lists & seen)} if lists & seen else {})
 
     def can_join(self, data: bytes) -> bool:
         return b'"' not in data or bool(self.scan(data, final=True)[0][2].max(initial=0) < MISQUOTED)
