@@ -31,6 +31,7 @@ log = logging.getLogger("keyratio")
 
 _MOST_SLABS = 6
 _MOST_PERIODS = 64  # in one outcome, since even an empty slab takes room
+_PERIOD_BYTES = 12 << 10  # that each period of a chunk takes outside the tally
 _FILE_WEIGHT = 1024  # so that a parcel holds only so many
 
 
@@ -75,12 +76,15 @@ class Intake:
         self.weight_limit = self.chunk_size // 2
         self.understood = Understood()
         self.unmatched = 0  # lines, in `read`
-        self._held_bytes = 0
+        self._held_bytes = self._period_bytes = 0
         self.arena = Arena(self.budget)
         self._idle: list[tuple[Tokens, SlabMaker]] = []
 
     def add(self, entries: Iterable[Entry]) -> None:
-        if self.tally.nbytes >= max(self._limit - self._held_bytes, self._limit // 16) or self.tally.is_too_wide:
+        if (
+            self.tally.nbytes >= max(self._limit - self._held_bytes - self._period_bytes, self._limit // 16)
+            or self.tally.is_too_wide
+        ):
             self.spill()
         self.tally.extend(entries)
 
@@ -175,6 +179,8 @@ class Intake:
             else:
                 counted = counted._replace(error=located(source, *fault), is_torn=feed.is_torn)
                 break
+        in_flight = (len(feed.buffers) - 1) * _PERIOD_BYTES * (2 * self.budget.threads + 1)
+        self._period_bytes = min(in_flight, self._limit // 2)
         entries: list[Entry] = []
         for period in list(feed.buffers):
             if len(entries) == _MOST_PERIODS:
