@@ -83,7 +83,11 @@ def test_ctrl_c_at_random_moments():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
         # Python drops an exception that falls in a finalizer, and a user then presses again.
-        sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 0.001)
+        sys.unraisablehook = lambda lost: (
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            if lost.exc_type is KeyboardInterrupt
+            else sys.__unraisablehook__(lost)
+        )
         for number in range(tries):
             store, batch = keyratio.open("s.kr", "c"), None
             add(store)
