@@ -139,6 +139,8 @@ class Parquet(Columnar):
         return tail.endswith(b"PAR1") or not head.startswith(b"PAR1")
 
     def open(self, file: Any) -> tuple[Any, int, Batches]:
+        if not isinstance(file, pa.NativeFile):  # through Python, each page would be held twice
+            file = pa.OSFile(f"/dev/fd/{file.fileno()}", memory_pool=_POOL)
         opened = _opened(file)
         return opened.schema_arrow, opened.metadata.num_rows, partial(_batches, opened, file)
 
@@ -215,9 +217,10 @@ def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, si
         nbytes = file.metadata.row_group(group).total_byte_size
         most = rows = count
         if count * nbytes > _WORST_CASE_CHUNKS * size:
-            most = size // _LEAST_ROW_BYTES + 1 if nbytes < count * size // _FEW_ROWS else size * count // nbytes + 1
-            if most > _FEW_ROWS:
-                most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
+            most = min(size * count // nbytes + 1, _FEW_ROWS)
+            if nbytes * _FEW_ROWS**2 < count * size:  # short rows, whose dictionary is cheap to look into
+                longest = _longest_repeated(file, source, group, columns)
+                most = min(size // _LEAST_ROW_BYTES, _WORST_CASE_CHUNKS * size // longest) + 1
             rows = min(most, _FEW_ROWS)
         for batch in file.iter_batches(rows, [group], columns, use_threads=False):
             if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):
