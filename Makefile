@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv. Pass pytest options in ARGS.
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix src/keyratio/kernel/*.,pyx pxd h))
+BUILD_INPUTS := pyproject.toml setup.py $(shell find src/keyratio/kernel -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
 .PHONY: demo test lint wheels stress bench paper
 

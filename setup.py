@@ -10,13 +10,13 @@ KERNEL = Path("src/keyratio/kernel")
 
 extensions = [
     Extension(
-        f"keyratio.kernel.{source.stem}",
+        ".".join(source.with_suffix("").parts[1:]),
         [str(source)],
-        include_dirs=[str(KERNEL)],
-        depends=[str(header) for header in KERNEL.glob("*.h")],
+        include_dirs=[str(KERNEL), str(source.parent)],
+        depends=[str(header) for header in KERNEL.rglob("*.h")],
         extra_compile_args=["-O3", "-g0"],
     )
-    for source in sorted(KERNEL.glob("*.pyx"))
+    for source in sorted(KERNEL.rglob("*.pyx"))
 ]
 
 setup(

@@ -9,7 +9,7 @@ from harness import MB, Job, assert_agree, clear
 from jobs import count_pairs, token_lists
 
 import keyratio
-from keyratio.kernel.rows import totalled
+from keyratio.kernel.counting.rows import totalled
 from keyratio.store import connection_of
 
 NAMES = {

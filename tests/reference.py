@@ -62,19 +62,22 @@ def mentions(tags):
 
 
 class Model:
-    def __init__(self, ngrams=(2, 2), tokenizer="words", lowercase=False):
+    def __init__(self, ngrams=(2, 2), tokenizer="words", lowercase=False, count="occurrences"):
+        self.once = set if count == "documents" else list
         self.orders = range(ngrams[0], ngrams[1] + 1)
         self.tokenizer, self.lowercase = tokenizer, lowercase
         self.total = Counter()
         self.labels = defaultdict(Counter)
 
-    def add(self, document, label=None):
+    def keys(self, document):
         if isinstance(document, str):
             lines = [tokenise(line, self.tokenizer, self.lowercase) for line in re.split("[\r\n]", document)]
         else:
             lines = [[normalise(token, self.lowercase) for token in document]]
-        keys = [tuple(line[at : at + n]) for line in lines for n in self.orders for at in range(len(line) - n + 1)]
-        self.total.update(keys)
+        return [tuple(line[at : at + n]) for line in lines for n in self.orders for at in range(len(line) - n + 1)]
+
+    def add(self, document, label=None):
+        self.total.update(keys := self.once(self.keys(document)))
         for name in [label] if isinstance(label, str) else label or ():
             self.labels[name].update(keys)
         return self
@@ -82,12 +85,16 @@ class Model:
     def add_tagged(self, tokens, tags, contexts="left"):
         self.add(tokens)
         tokens = [normalise(token, self.lowercase) for token in tokens]
+        found = defaultdict(list)
         for start, stop, kind in mentions(tags):
             if contexts != "right":
-                self.labels[f"left:{kind}"].update(tuple(tokens[start - n : start]) for n in self.orders if n <= start)
+                found[f"left:{kind}"] += [tuple(tokens[start - n : start]) for n in self.orders if n <= start]
             if contexts != "left":
-                fitting = [n for n in self.orders if stop + n <= len(tokens)]
-                self.labels[f"right:{kind}"].update(tuple(tokens[stop : stop + n]) for n in fitting)
+                found[f"right:{kind}"] += [
+                    tuple(tokens[stop : stop + n]) for n in self.orders if stop + n <= len(tokens)
+                ]
+        for label, keys in found.items():
+            self.labels[label].update(self.once(keys))
 
     def kept(self, label, theta):
         return {key: (count, self.total[key]) for key, count in self.labels[label].items() if count > theta}

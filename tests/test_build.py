@@ -23,7 +23,9 @@ def assert_equals_add_then_freeze(folder, files, background, settings, label=Non
     with keyratio.open(Path(folder, "built.kr")) as ours, keyratio.open(Path(folder, "frozen.kr")) as theirs:
         assert contents(ours) == contents(theirs)
         for label in ours.labels:
-            assert ours.top(label, None, against=ours.labels[0]) == theirs.top(label, None, against=ours.labels[0])
+            keys, other = [row.key for row in ours.top(label, None)], ours.labels[0]
+            for key in keys[:50]:
+                assert ours.counts(key, label, against=other) == theirs.counts(key, label, against=other)
         assert check(ours.path) == []
     return built
 
@@ -32,15 +34,18 @@ def assert_equals_add_then_freeze(folder, files, background, settings, label=Non
     st.lists(st.tuples(sentences, st.sampled_from([None, "p", "left:X", "right:Y"])), max_size=25),
     st.sampled_from([(1, 8), (2, 2), (2, 4)]),
     st.sampled_from([0, 1, 2.5]),
+    st.sampled_from(["occurrences", "documents"]),
 )
-def test_it_equals_add_then_freeze(records, ngrams, theta):
+def test_it_equals_add_then_freeze(records, ngrams, theta, count):
     lines = [
         json.dumps({"tokens": [token for token, _ in pairs], "tags": [tag for _, tag in pairs], "label": label})
         for pairs, label in [*records, ([], "p")]
     ]
     with tempfile.TemporaryDirectory() as folder:
         files, background = write(Path(folder, "a.jsonl"), lines), write(Path(folder, "b.txt"), "a a b a\nb a\n")
-        assert_equals_add_then_freeze(folder, files, background, {"ngrams": ngrams, "theta": theta}, contexts="both")
+        assert_equals_add_then_freeze(
+            folder, files, background, {"ngrams": ngrams, "theta": theta, "count": count}, contexts="both"
+        )
 
 
 def test_spilling_and_pruning():

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import Model, generated_lines, write
+from sklearn.metrics import average_precision_score
 
 import keyratio
 from keyratio import plots
@@ -23,6 +24,8 @@ def test_reuters(corpora, store, label):
     train, dev, test = (corpora / f"reuters87/{part}.conll.gz" for part in ("train", "dev", "test"))
     store.add_files(train)
     assert [result.auc for result in evaluate(store, label, test)] == pytest.approx(REUTERS[label][0], abs=0.0002)
+    precisions = {result.estimator: result.average_precision for result in evaluate(store, label, test)}
+    assert label != "left:LOC" or [precisions["l1"], precisions["l2"]] == pytest.approx([0.195, 0.056], abs=0.001)
     tuned = {result.estimator: result for result in evaluate(store, label, test, dev=dev)}
     assert tuned["l1"].theta == tuned["threshold"].theta == 1
     assert tuned["l1"].auc == pytest.approx(REUTERS[label][1], abs=0.0002)
@@ -61,14 +64,28 @@ def test_labelled_text_equals_scoring_every_key(store, labelled, cli):
         model.add(record["text"], record["label"])
     keys, label = list(model.total), "地名 $x$"
     printed = cli("evaluate", store.path, label, test, "--cutoff", 300, "--json", "--plot", "a.svg").stdout
-    rows = list(map(json.loads, printed.splitlines()))
-    assert [list(row) for row in rows] == [["estimator", "theta", "lam", "auc", "recall", "precision"]] * 5
+    *rows, chance = map(json.loads, printed.splitlines())
+    own = model.labels[label]
+    assert (len(rows), chance["estimator"]) == (5, "chance")
+    assert chance["auc"] == pytest.approx(150.5 / len(keys))
+    assert chance["average_precision"] == pytest.approx(own.total() / model.total.total())
     for row in rows:
         scores = store.ratios(keys, label, estimator=row["estimator"])
-        assert row["auc"] == pytest.approx(
-            rank_recall(scores, [key in model.labels[label] for key in keys], 300).mean()
+        weights = [own[key] for key in keys] + [model.total[key] - own[key] for key in keys]
+        truth = [1] * len(keys) + [0] * len(keys)
+        assert row["average_precision"] == pytest.approx(
+            average_precision_score(truth, [*scores, *scores], sample_weight=weights)
         )
+        assert row["auc"] == pytest.approx(rank_recall(scores, [key in own for key in keys], 300).mean())
     assert label in Path("a.svg").read_text()
+
+
+def test_during_some_periods(labelled, new_store):
+    whole, part = new_store(), new_store()
+    for path in labelled:
+        whole.add_files(path, period=path)
+    part.add_files(labelled[0])
+    assert evaluate(whole, "other", labelled[1], during=labelled[0]) == evaluate(part, "other", labelled[1])
 
 
 def test_a_test_set_that_cannot_tell_is_refused(store, labelled):

@@ -18,7 +18,7 @@ from reference import STRESS, Model, contents, generated_lines, write
 
 import keyratio
 from keyratio.budget import Budget
-from keyratio.kernel.rows import LAST_KEY, Rows
+from keyratio.kernel.counting.rows import LAST_KEY, Rows
 from keyratio.storage import manifest
 from keyratio.storage.checking import check
 from keyratio.storage.draft import Draft
@@ -221,7 +221,7 @@ def test_a_newer_format_and_an_emptied_file(monkeypatch, cli):
     assert "empty" in cli("check", "s.kr", status=1).stderr
 
 
-@pytest.mark.parametrize(("kind", "problem"), [("table", "disagree"), ("totals", "add up"), ("labelled", "add up")])
+@pytest.mark.parametrize(("kind", "problem"), [("table", "disagree"), ("remainders", "add up"), ("labelled", "add up")])
 def test_check_finds_sound_blocks_that_do_not_agree(kind, problem):
     with keyratio.open("s.kr", "c") as store:
         store.add_files(write("a.txt", generated_lines(300)), "x")

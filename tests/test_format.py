@@ -16,7 +16,8 @@ import xxhash
 from reference import Model, kept, key_hash, write
 
 import keyratio
-from keyratio.kernel.tokens import Tokens
+from keyratio.kernel.text.keys import spell_key
+from keyratio.kernel.text.tokens import Tokens
 from keyratio.storage.manifest import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -105,7 +106,7 @@ def test_capped(model, new_store):
 
 
 def test_hashes_are_pinned():
-    assert [hex(Tokens("words", False).key(key)[0]) for key in ("a", "based in", "東京 に 住む")] == [
+    assert [hex(spell_key(Tokens("words", False), key)[0]) for key in ("a", "based in", "東京 に 住む")] == [
         "0xe6c632b61e964e1f",
         "0x51d85016927304ec",
         "0x77e31145cdc470c0",

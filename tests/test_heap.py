@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 import time
@@ -65,7 +66,7 @@ def test_highly_compressed_parquet():
 def test_a_tsv_with_one_stray_quote(row):
     rows = (20 << 20) // len(row)
     write("a.tsv", "text\tlabel\n"[: 4 if "\t" not in row else 10] + f'\n"{row}' + row * rows)
-    run_within(32 if "\t" in row else 128, "add", "s.kr", "a.tsv")
+    run_within(32, "add", "s.kr", "a.tsv")
     assert total() == 2 * rows + 3
 
 
@@ -80,6 +81,19 @@ def test_a_long_document_with_one_span():
     write("a.jsonl", [json.dumps({"text": "a b " * (1 << 20), "spans": [[4, 5, "X"]]})])
     run_within(32, "add", "s.kr", "a.jsonl", "--ngrams", "1-3")
     assert total() == (2 << 20) - 1
+
+
+def test_a_document_whose_keys_outgrow_the_budget():
+    write("a.txt", " ".join(map(str, [*range(5_000_000), 0, 1, 2])))
+    run_within(32, "add", "s.kr", "a.txt", "--count", "documents")
+    assert total() == 5_000_000
+
+
+def test_records_shuffled_over_many_periods():
+    hours = random.Random(0).choices(range(400), k=60_000)
+    write("a.log", [f"{1_800_000_000 + 3600 * hour} l{hour % 2} a b c" for hour in hours])
+    run_within(32, "add", "s.kr", "a.log", "--pattern", r"(?P<time>\d+) (?P<label>\w+) (?P<text>.*)", "--per", "hour")
+    assert total() == 120_000
 
 
 def test_60000_labels_over_small_files():

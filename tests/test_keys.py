@@ -55,6 +55,16 @@ def test_keys_as_they_stood_in_the_text(new_store):
                 asked.ratio("is well-known", "x")
 
 
+def test_a_typed_phrase_is_no_silent_zero_beside_own_tokens(new_store):
+    store = new_store(theta=0)
+    with store.batch() as batch:
+        batch.add("a well-known fact", "x")
+        batch.add(["own-token", "here"], "x")
+    assert store.ratios(["own-token here", "own-token there"], "x").tolist() == [1, 0]
+    with pytest.raises(keyratio.UsageError, match=re.escape("['well', '-', 'known', 'fact']")):
+        store.ratio("well-known fact", "x")
+
+
 def test_own_tokens_are_never_split(new_store):
     store = new_store(theta=0)
     with store.batch() as batch:

@@ -35,6 +35,7 @@ settings = st.fixed_dictionaries(
         "ngrams": st.sampled_from([(2, 2), (1, 1), (1, 3), (2, 8)]),
         "tokenizer": st.sampled_from(["words", "whitespace", "chars"]),
         "lowercase": st.booleans(),
+        "count": st.sampled_from(["occurrences", "documents"]),
     }
 )
 

@@ -1,19 +1,30 @@
 """The three jobs' results, in every form they are written."""
 
 import csv
+import io
 import json
-import math
 import os
+import pickle
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import click
+import numpy as np
 import pandas as pd
 import pytest
 import terminal
+from hypothesis import given
+from hypothesis import strategies as st
 from reference import generated_lines, kept, write
 
 import keyratio
+from keyratio.cli import command
+from keyratio.columns import Strings
+from keyratio.formatting.cells import json_text, spreadsheet_cell
+from keyratio.formatting.lines import as_lines
+from keyratio.frames import Frame, JsonStrings, KeyStrings
 
 HOSTILE = ["=1+1", "@SUM(A1)", "'-x", "a\tb", 'say"what', "[bold]x[/]", "\x1b[31mred", "\x9b1m", "$x^$", "a\nb"]
 
@@ -24,14 +35,6 @@ def hostile(new_store):
     with store.batch() as batch:
         batch.add(HOSTILE, "x")
         batch.add("other")
-    return store
-
-
-@pytest.fixture
-def mail(store):
-    with store.batch() as batch:
-        batch.add_many(["win cash now"] * 5, "spam")
-        batch.add_many(["see you soon", "win cash"] * 5, "ham")
     return store
 
 
@@ -77,57 +80,70 @@ def test_json_parquet_and_pandas_keep_keys_and_infinity(hostile):
     pd.testing.assert_frame_equal(frame.assign(key=frame.key.map(tuple)), pd.DataFrame(rows))
 
 
+@given(
+    st.lists(st.lists(st.text("ab \"\\,=['\t\n\x85\xa0é\u2028\u202f😀N"), min_size=1, max_size=3).map(tuple)), st.data()
+)
+def test_the_kernel_writes_what_python_would(keys, data):
+    texts, size = ["x" * 15 + " ".join(key) if len(key) > 2 else " ".join(key) for key in keys], len(keys)
+    floats, ints = (
+        data.draw(st.lists(kind, min_size=size, max_size=size))
+        for kind in (st.floats(), st.integers(-(2**63), 2**63 - 1))
+    )
+    floats = [number + 0.0 for number in floats]  # the sign of a zero is not kept
+    spelled = KeyStrings(*Strings.of(["\udcff".join(key) for key in keys]))
+    raw = JsonStrings(*Strings.of([json.dumps(text, ensure_ascii=False) for text in texts]))
+    columns = {
+        "key": spelled,
+        "text": Strings.of(texts),
+        "raw": raw,
+        "float": np.array(floats),
+        "int": np.array(ints, np.int64),
+    }
+    frame, rows = Frame(size, columns), list(zip(keys, texts, texts, floats, ints, strict=True))
+    for format, separator in (("tsv", "\t"), ("csv", ",")):
+        csv.writer(expected := io.StringIO(), delimiter=separator, lineterminator="\n").writerows(
+            map(spreadsheet_cell, row) for row in rows
+        )
+        assert bytes(as_lines(frame, format, list(columns))).decode() == expected.getvalue()
+    expected = "".join(json_text(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+    assert bytes(as_lines(frame, "jsonl", [])).decode() == expected
+
+
+def test_many_floats_are_written_as_python_would():
+    numbers = np.exp(np.random.default_rng(0).normal(0, 12, 5000)) * np.resize([1, -1], 5000)
+    assert bytes(as_lines(Frame(5000, {"x": numbers}), "tsv", ["x"])).decode().split() == list(
+        map(repr, numbers.tolist())
+    )
+
+
+def test_a_ranking_shows_as_a_table_and_converts(hostile):
+    rows = hostile.top("x", None, stats=True)
+    assert '<td style="text-align: left">say&quot;what</td>' in rows._repr_html_()
+    assert "[bold]x[/]" in str(rows[:20])
+    assert "\x1b" not in str(rows) + rows._repr_html_()
+    assert pickle.loads(pickle.dumps(rows)) == rows
+    for table in (
+        rows.to_arrow().to_pydict(),
+        rows.to_pandas().to_dict("list"),
+        rows.to_polars().to_dict(as_series=False),
+    ):
+        assert list(table) == ["key", "text", *rows.names[1:]]
+        assert (sorted(table["text"]), table["p"]) == (sorted(HOSTILE), [row.p for row in rows])
+    assert hostile.top("x", 0).to_arrow().schema.field("f_nu").type == "int64"
+
+
+def test_help_groups_options_and_has_an_example_that_parses():
+    for name, sub in command.commands.items():
+        assert f"keyratio {name} {sub.epilog}" in sub.get_help(click.Context(sub))
+        sub.make_context(name, shlex.split(sub.epilog))
+    assert "Reading files:" in command.commands["add"].get_help(click.Context(command.commands["add"]))
+
+
 def test_a_closed_pipe_is_quiet(new_store):
     new_store("s.kr", theta=0).add_files(write("a.txt", generated_lines(5000)), "x")
-    for arguments in ("top s.kr x --all", "score s.kr x a.txt --json"):
+    for arguments in ("top s.kr x --all", "score s.kr x a.txt --json --estimator l1"):
         done = subprocess.run(f"'{sys.executable}' -m keyratio {arguments} | head -1", shell=True, capture_output=True)
         assert (done.stderr, done.stdout.count(b"\n")) == (b"", 1)
-
-
-def test_scores_are_mean_ratios_and_finite(mail):
-    ratios = mail.ratios(["win cash", "cash now"], "spam")
-    documents = ["win cash now please", ["win", "cash"], "", "never seen", None, "win\ncash"]
-    assert mail.score(documents, "spam").tolist() == pytest.approx([sum(ratios) / 3, ratios[0], 0, 0, 0, 0])
-    assert mail.ratio("cash now", "spam", against="ham") == math.inf
-    assert mail.score(["win cash"], "spam", against="ham") < mail.score(["cash now"], "spam", against="ham") < math.inf
-    assert mail.score(["win cash"] * 60_000, "spam").tolist() == [ratios[0]] * 60_000
-
-
-def test_explanations_add_up(mail):
-    text = "win cash now or win cash"
-    evidence = mail.explain(text, "spam")
-    assert {item.key: item.occurrences for item in evidence} == {("win", "cash"): 2, ("cash", "now"): 1}
-    assert sum(item.share for item in evidence) == pytest.approx(mail.score([text], "spam")[0])
-    assert mail.explain("", "spam") == []
-
-
-def test_scoring_keeps_each_records_fields(mail, cli):
-    records = [{"id": 1, "text": "win cash", "meta": {"a": [1]}}, {"id": 2, "text": "", "score": "mine"}]
-    printed = cli("score", mail.path, "spam", write("a.jsonl", list(map(json.dumps, records))), "--json").stdout
-    assert list(map(json.loads, printed.splitlines())) == [
-        records[0] | {"score": mail.ratio("win cash", "spam"), "matches": 1, "ngrams": 1},
-        records[1] | {"keyratio_score": 0, "matches": 0, "ngrams": 0},
-    ]
-    printed = cli("score", mail.path, "spam", "-", input="cash now\n\nx y\n").stdout
-    assert [line.split("\t")[::3] for line in printed.splitlines()] == [
-        ["line", "matches"],
-        ["1", "1"],
-        ["2", "0"],
-        ["3", "0"],
-    ]
-    (sentence,) = mail.score_file(write("a.conll", "-DOCSTART- O\n\nwin O\ncash B-X\n"), "spam")
-    assert (sentence["line"], sentence["text"], sentence["matches"]) == (3, "win cash", 1)
-
-
-def test_compare_shows_both_directions(cli):
-    a, b = write("a.txt", "win cash\n" * 5 + "see you\n" * 3), write("b.csv", "text,label\n" + "see you,x\n" * 8)
-    result = keyratio.compare(a, b, estimator="g2")
-    assert [row.key for row in result.a + result.b] == [("win", "cash"), ("see", "you")]
-    rows = list(map(json.loads, cli("compare", a, b, "--json", "--plot", "a.png").stdout.splitlines()))
-    assert [(row["side"], row["score"]) for row in rows] == [("a", "Infinity"), ("b", 2.0)]
-    printed = cli("compare", a, write("list.tsv", "win cash\t5\n"), "--b-total", 800).stdout
-    assert "a\twin cash\t60.0\t5\t5" in printed
-    assert sorted(os.listdir()) == ["a.png", "a.txt", "b.csv", "list.tsv"]
 
 
 def test_the_command_lines_round(cli):
@@ -157,7 +173,7 @@ def test_the_command_lines_round(cli):
         ("theta new.kr 1", "no such store"),
         ("top s.kr \x1b[2J", r"no label '\x1b[2J'; it has 'x'"),
         ("top s.kr x --plot a.doc", ".png"),
-        ("export s.kr x a.doc", "--format"),
+        ("export s.kr x a.doc", ".tsv, .csv"),
         ("export s.kr x new.kr/a.csv", "cannot write"),
     ],
 )

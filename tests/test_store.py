@@ -11,9 +11,9 @@ from reference import Model, generated_lines, kept, key_hash, write
 
 import keyratio
 from keyratio.budget import Budget
-from keyratio.kernel.rows import Rows
+from keyratio.kernel.counting.rows import Rows
 from keyratio.querying import lookup
-from keyratio.reading.records import CountTable
+from keyratio.reading.records import Frequencies
 
 
 def add(store, *documents, label="x"):
@@ -112,10 +112,11 @@ def test_denominators(mail):
 
 
 @pytest.mark.parametrize("estimator", keyratio.estimators.NAMES)
-@pytest.mark.parametrize("against", ["all", "rest", "ham"])
-def test_every_query_agrees_with_the_pure_estimator(mail, estimator, against):
+@pytest.mark.parametrize("asked", [None, "rest", "ham"])
+def test_every_query_agrees_with_the_pure_estimator(mail, estimator, asked):
+    against = asked or ("rest" if estimator in ("g2", "log_ratio") else "all")
     keys = ["win cash", ("cash", "now"), ["see", "you"], "rare pair", "you soon", "plain text", "never seen"]
-    query = {"estimator": estimator, "against": against}
+    query = {"estimator": estimator, "against": asked}
     expected = [getattr(keyratio.estimators, estimator)(*mail.counts(key, "spam", against=against)) for key in keys]
     assert mail.ratios(keys, "spam", **query).tolist() == expected
     assert [mail.ratio(key, "spam", **query) for key in keys] == expected
@@ -163,7 +164,7 @@ def test_keys_get_the_stores_rules(new_store):
 def test_a_collision_never_passes_for_another_key(store, count):
     with store.batch() as batch:
         impostor = Rows.from_unsorted([key_hash(["a", "b"])], [count], [b"c\xffd"])
-        batch._add_table(CountTable(("x",), impostor, [0, 0, count, 0, 0, 0, 0, 0, 0]))
+        batch._add_frequencies(Frequencies(("x",), impostor, [0, 0, count, 0, 0, 0, 0, 0, 0]))
     assert store.counts("a b", "x")[::2] == (0, 0)
     assert store.ratio("a b", "x", estimator="mle") == 0
 
@@ -297,7 +298,16 @@ def test_threads_share_a_batch(new_store):
     Model().add("\n".join(lines * 4), "x").assert_matches(store)
 
 
-def test_importing_loads_nothing_optional():
-    heavy = {"click", "rich", "matplotlib", "pyarrow", "pandas", "dask", "distributed"}
-    program = f"import sys, keyratio; print({heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+def test_counting_text_and_asking_load_nothing_heavy():
+    heavy = {"click", "rich", "matplotlib", "pyarrow", "pandas", "polars", "dask", "distributed", "sklearn", "fsspec"}
+    write("a.txt", "a b\n" * 3)
+    program = f"""if True:
+        import sys, keyratio
+        with keyratio.open("s.kr", "c") as store:
+            store.add_files("a.txt", "x")
+            with store.batch() as batch:
+                batch.add_many(["c d"] * 300)
+            store.top("x"), store.ratios(["a b"], "x"), store.score(["a b"], "x"), store.classify(["a b"])
+        print({heavy} & set(sys.modules), "numpy" in sys.modules)
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set() True\n"

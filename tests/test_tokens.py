@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from reference import key_hash, tokenise
 
 from keyratio.errors import BadRecord
-from keyratio.kernel import hashing
-from keyratio.kernel.boundaries import count_lines
-from keyratio.kernel.conll import token_lines
-from keyratio.kernel.splitting import last_boundary
-from keyratio.kernel.tokens import MAX_TOKEN, Tokens
+from keyratio.kernel.text import hashing
+from keyratio.kernel.text.boundaries import count_lines
+from keyratio.kernel.text.conll import token_lines
+from keyratio.kernel.text.keys import spell_key
+from keyratio.kernel.text.splitting import last_boundary
+from keyratio.kernel.text.tokens import MAX_TOKEN, Tokens
 from keyratio.reading.formats.conll import Layout
 
 TRICKY = (
@@ -63,18 +64,22 @@ def test_chars_keep_their_marks():
 
 @given(st.lists(st.text("abcé東", max_size=150), min_size=1, max_size=8))
 def test_keys_hash_as_documented(tokens):
-    assert Tokens("words", False).key(tokens)[0] == key_hash(tokens)
+    assert spell_key(Tokens("words", False), tokens)[0] == key_hash(tokens)
 
 
 def test_every_token_length_equals_xxhash():
     for length in range(1, 300):
         token = "".join(chr(33 + (7 * at + length) % 90) for at in range(length))
-        assert Tokens("words", False).key(token)[0] == Tokens("words", False).key([token])[0] == key_hash([token])
+        assert (
+            spell_key(Tokens("words", False), token)[0]
+            == spell_key(Tokens("words", False), [token])[0]
+            == key_hash([token])
+        )
 
 
 def test_the_mixer_keeps_orders_and_arrangements_apart():
     keys = ["a", "b", "a b", "b a", "a a", "b b", "a a a", "ab", "a b a", "a a b"]
-    assert len({Tokens("words", False).key(key)[0] for key in keys}) == len(keys)
+    assert len({spell_key(Tokens("words", False), key)[0] for key in keys}) == len(keys)
 
 
 @given(st.binary(max_size=60) | st.builds(lambda text, at: text.encode()[at:], texts, st.integers(0, 3)), tokenizers)

@@ -11,7 +11,7 @@ from pathlib import Path
 import regex
 
 UNICODE_VERSION = "18.0"
-OUT = Path(__file__).parent.parent / "src/keyratio/kernel/unicode_table.h"
+OUT = Path(__file__).parent.parent / "src/keyratio/kernel/text/unicode_table.h"
 
 # Numbered as in unicode.pxd. A later pattern overrides an earlier one; 0 is any other visible character.
 UNSPACED_SCRIPTS = ["Han", "Hiragana", "Katakana", "Bopomofo", "Yi", "Tangut", "Nushu", "Javanese", "Balinese"]

@@ -15,6 +15,7 @@ __all__ = [
     "Error",
     "InputError",
     "LockedError",
+    "Ranking",
     "Row",
     "Store",
     "StoreError",
@@ -24,7 +25,9 @@ __all__ = [
     "check",
     "compact",
     "compare",
+    "compare_texts",
     "estimators",
+    "examples",
     "merge",
     "open",
 ]
@@ -33,9 +36,10 @@ if TYPE_CHECKING:
     from keyratio import estimators
     from keyratio.batch import Batch
     from keyratio.jobs.building import build
-    from keyratio.jobs.comparing import compare
+    from keyratio.jobs.comparing import compare, compare_texts
+    from keyratio.jobs.concordance import examples
     from keyratio.jobs.maintenance import check, compact, merge
-    from keyratio.querying.ranking import Row
+    from keyratio.querying.results import Ranking, Row
     from keyratio.querying.view import Counts
     from keyratio.store import Store, open
 else:
@@ -43,15 +47,16 @@ else:
     _HOMES = {
         "Batch": "batch",
         "build": "jobs.building",
-        "compare": "jobs.comparing",
-        "Row": "querying.ranking",
+        "examples": "jobs.concordance",
+        **dict.fromkeys(["compare", "compare_texts"], "jobs.comparing"),
+        **dict.fromkeys(["Ranking", "Row"], "querying.results"),
         "Counts": "querying.view",
         **dict.fromkeys(["check", "compact", "merge"], "jobs.maintenance"),
         **dict.fromkeys(["Store", "open"], "store"),
     }
 
     def __getattr__(name):
-        if name in ("estimators", "evaluation", "distributed", "plots"):
+        if name in ("estimators", "evaluation", "distributed", "plots", "sklearn"):
             return import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,25 +13,26 @@ from keyratio import interrupts
 from keyratio.checkpoints import Checkpoint, Checkpoints
 from keyratio.columns import Text, as_text, cells
 from keyratio.errors import BadRecord, InputError, UsageError
-from keyratio.kernel import feeding
-from keyratio.kernel.tokens import Tokens
+from keyratio.kernel.text import feeding
+from keyratio.kernel.text.tokens import Tokens
 from keyratio.labels import Label, Labels, label_names
 from keyratio.reading.feeding import TagCodes
 from keyratio.reading.fields import unequal_tags
 from keyratio.reading.options import Reading, check_contexts
-from keyratio.reading.records import CountTable, python_chunks
+from keyratio.reading.records import Frequencies, python_chunks
 from keyratio.reading.source import NO_STAMP, Source
 from keyratio.reading.tabulating import Tabulator
 from keyratio.reading.understanding import SENTENCES, look_like_sentences
 from keyratio.settings import MAX_COUNT
 from keyratio.storage.draft import Draft, require_periods
-from keyratio.writing.intake import Counted, log
+from keyratio.wording import warn
+from keyratio.writing.intake import Counted
 from keyratio.writing.removal import require_exact
 from keyratio.writing.tally import Entry
 from keyratio.writing.visits import Work
 from keyratio.writing.writer import Writer
 
-_TABLE_ROWS = 20_000
+_KEYS_AT_ONCE = 20_000
 _FEW = 256  # documents, which are not worth a slab of their own
 
 
@@ -129,7 +130,7 @@ class Batch:
                 with self._lock:
                     self._flush(counted.entries)
                 for note in self._intake.understood.see(counted.sample):
-                    log.warning("%s", note)
+                    warn(note)
                 if counted.error:
                     if counted.is_torn:
                         raise counted.error
@@ -164,16 +165,16 @@ class Batch:
         with self._lock, self._in_parts():
             for key, count in counts.items() if hasattr(counts, "items") else counts:
                 tabulator.add(key, count)
-                if len(tabulator) >= _TABLE_ROWS:
-                    self._add_table(tabulator.table())
+                if len(tabulator) >= _KEYS_AT_ONCE:
+                    self._add_frequencies(tabulator.frequencies())
             tabulator.state_total(total)
-            self._add_table(tabulator.table())
+            self._add_frequencies(tabulator.frequencies())
 
     def _check_for_sentences(self, document: Text) -> None:
         self._unchecked = max(self._unchecked - 1, 0)
         if not isinstance(document, str) and look_like_sentences(document):
             self._unchecked = 0
-            log.warning("%s; to count each as a text, use add_many", SENTENCES)
+            warn(f"{SENTENCES}; to count each as a text, use add_many")
 
     def _add_weighted(self, document: Text, labels: tuple[str, ...], weight: Any) -> None:
         if not isinstance(weight, Real) or not 0 <= weight <= MAX_COUNT or weight % 1:  # type: ignore[operator]
@@ -189,8 +190,8 @@ class Batch:
             if self._weighted[power].add(document, labels) * len(self._weighted) > 2 * self._limit:
                 self._flush()
 
-    def _add_table(self, table: CountTable) -> None:
-        self._flush([Entry.of_table(table, self._intake.label_ids)])
+    def _add_frequencies(self, listed: Frequencies) -> None:
+        self._flush([Entry.of_frequencies(listed, self._intake.label_ids)])
 
     def _switch_to(self, sign: int) -> None:
         self._require_usable()

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyratio.errors import BadRecord, UsageError
-from keyratio.kernel.feeding import MORE_TOKEN, TEXT, TOKEN
-from keyratio.kernel.rows import Integers
-from keyratio.kernel.strings import Packer, number_objects, number_strings
+from keyratio.kernel.counting.rows import Integers
+from keyratio.kernel.text.feeding import MORE_TOKEN, TEXT, TOKEN
+from keyratio.kernel.text.strings import Packer, joined, number_objects, number_strings
 from keyratio.labels import is_missing, label_names
 
 Text = str | Sequence[str]
@@ -23,12 +23,29 @@ _COLUMN_SLICE = 4096
 _STRING_TYPES = ("string", "binary", "large_string", "large_binary")
 
 
+def decoded(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
 class Strings(NamedTuple):
     """Ranges of one buffer, which is not yet known to be UTF-8."""
 
     data: Any
     starts: Integers
     stops: Integers
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Strings:
+        encoded = [text.encode("utf-8", "surrogateescape") for text in texts]
+        bounds = bounds_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        return cls(b"".join(encoded), bounds[:-1], bounds[1:])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Strings]) -> Strings:
+        datas = [np.frombuffer(part.data, np.uint8) for part in parts]
+        shifts = bounds_of(np.array(list(map(len, datas))))
+        ends = (np.concatenate([part[end] + at for part, at in zip(parts, shifts, strict=False)]) for end in (1, 2))
+        return cls(np.concatenate(datas), *ends)
 
     @classmethod
     def of_arrow(cls, array: Any) -> Strings:
@@ -42,11 +59,19 @@ class Strings(NamedTuple):
 
     def take(self, indices: NDArray[Any]) -> Strings:
         """An index of -1 gives an empty string."""
-        return Strings(self.data, *(np.append(ends, 0)[indices] for ends in self[1:]))
+        return type(self)(self.data, *(np.append(ends, 0)[indices] for ends in self[1:]))
 
     def each(self) -> Iterator[bytes]:
         data = memoryview(self.data)
         return (bytes(data[start:stop]) for start, stop in zip(self.starts.tolist(), self.stops.tolist(), strict=True))
+
+
+def as_arrow_strings(strings: Strings) -> Any:
+    import pyarrow as pa
+
+    offsets = bounds_of(strings.stops - strings.starts)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(joined(strings, b""))]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
 def _offsets(array: Any) -> Integers:
@@ -127,17 +152,12 @@ class Texts(NamedTuple):
         """Each record with its strings from all the columns."""
         if len(columns) == 1:
             return columns[0]
-        datas = [np.frombuffer(column.strings.data, np.uint8) for column in columns]
-        shifts = bounds_of(np.array(list(map(len, datas))))
         order = np.argsort(
             np.concatenate([np.repeat(np.arange(c.size), np.diff(c.bounds)) for c in columns]), kind="stable"
         )
-        starts, stops = (
-            np.concatenate([c.strings[end] + at for c, at in zip(columns, shifts, strict=False)])[order]
-            for end in (1, 2)
-        )
+        strings = Strings.joined([column.strings for column in columns]).take(order)
         kinds = np.concatenate([column.kinds for column in columns])[order]
-        return cls(Strings(np.concatenate(datas), starts, stops), kinds, np.sum([c.bounds for c in columns], axis=0))
+        return cls(strings, kinds, np.sum([c.bounds for c in columns], axis=0))
 
     @classmethod
     def of_packer(cls, packer: Packer, faults: Faults) -> Texts:
@@ -166,7 +186,7 @@ class Coded(NamedTuple):
     @classmethod
     def of_strings(cls, strings: Strings, convert: Callable[[str], Any] = str) -> Coded:
         codes, distinct = number_strings(strings)
-        values = [convert(value.decode("utf-8", "surrogateescape")) for value in distinct]
+        values = [convert(decoded(value)) for value in distinct]
         return cls(codes, np.arange(len(codes) + 1), values)
 
     @classmethod

@@ -17,19 +17,18 @@ from typing import Any, NamedTuple, Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, MB, Budget
 from keyratio.errors import Changed, Error, InputError, UsageError, import_extra
-from keyratio.jobs.building import NOTHING_LABELLED, Built, sources_of
-from keyratio.kernel.rows import TOTAL, Rows, hash_ranges, totalled
-from keyratio.kernel.slabs import BUCKETS
+from keyratio.jobs.building import NOTHING_LABELLED, BuildOptions, Built, sources_of
+from keyratio.kernel.counting.rows import TOTAL, Rows, hash_ranges, totalled
+from keyratio.kernel.counting.slabs import BUCKETS
 from keyratio.labels import LabelIds, Labels
 from keyratio.reading.finding import Paths, find_sources
-from keyratio.reading.options import AddOptions, Reading, ReadOptions
+from keyratio.reading.options import AddOptions, Reading
 from keyratio.reading.source import Stamp
 from keyratio.reading.stream import HEAD_BYTES
 from keyratio.reading.understanding import Understood
 from keyratio.remote import is_url, local_or_uploaded
-from keyratio.settings import Orders, Settings, parse_size
-from keyratio.storage.connection import StrPath, resolve
-from keyratio.storage.copying import LMDB_MAGIC
+from keyratio.settings import SettingOptions, Settings, parse_size, take
+from keyratio.storage.connection import LMDB_MAGIC, StrPath, resolve
 from keyratio.storage.creation import new_store
 from keyratio.storage.draft import Contribution, Draft, Step
 from keyratio.storage.manifest import TABLE
@@ -254,17 +253,12 @@ def build(
     label: Labels = None,
     *,
     background: Paths = (),
-    theta: float | None = None,
-    ngrams: Orders | None = None,
-    tokenizer: str | None = None,
-    lowercase: bool | None = None,
-    normalize: bool | None = None,
     memory: int | str = DEFAULT_MEMORY,
     split: int | str = DEFAULT_SPLIT,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[BuildOptions],
 ) -> Built:
     """`keyratio.build` on a cluster. Only promoted rows reach the driver, so no machine holds the ledger."""
-    settings = Settings.new(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase, normalize=normalize)
+    settings = Settings.new(**take(options, SettingOptions))
     budget = Budget.of(parse_size(memory), None)
     sources = [source for side in sources_of(files, label, background, options) for source in side]
     visits = [

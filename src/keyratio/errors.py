@@ -62,12 +62,10 @@ def bad_character(error: UnicodeEncodeError) -> BadRecord:
     return BadRecord(f"the text holds U+{code:04X}, half of a surrogate pair; repair or remove it")
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
+def import_extra(module: str, extra: str = "") -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
         return import_module(module)
     except ImportError as error:
-        raise UsageError(
-            f"this needs {module.partition('.')[0]}; install keyratio with its '{extra}' extra: "
-            f"pip install '.[{extra}]' in a clone"
-        ) from error
+        remedy = f"keyratio with its '{extra}' extra: pip install '.[{extra}]' in a clone" if extra else "it"
+        raise UsageError(f"this needs {module.partition('.')[0]}; install {remedy}") from error

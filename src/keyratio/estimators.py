@@ -25,6 +25,7 @@ RATIOS = ("mle", "l2", "threshold", "l1", "elastic")
 NAMES = (*RATIOS, "g2", "log_ratio")
 USE_THETA = ("threshold", "l1", "elastic")
 USE_LAM = ("l2", "elastic")
+_NORMAL_975 = 1.959963984540054
 
 Estimator = Callable[[Any, Any, Any, Any], Any]
 
@@ -69,6 +70,30 @@ def g2(f_nu: ArrayLike, n_nu: ArrayLike, f_de: ArrayLike, n_de: ArrayLike) -> An
 def log_ratio(f_nu: ArrayLike, n_nu: ArrayLike, f_de: ArrayLike, n_de: ArrayLike) -> Any:
     """log₂ of the plain ratio with 0.5 added to all four counts; 0 for a key seen on neither side."""
     return _apply(_log_ratio, f_nu, n_nu, f_de, n_de)
+
+
+def weight(f_nu: Any, n_nu: Any, f_de: Any, n_de: Any, smoothing: float = 0.5) -> Any:
+    """What a key adds to a document's log odds: ln((f_nu / n_nu + ε) / (f_de / n_de + ε)). It checks nothing."""
+    n_nu, n_de = np.maximum(n_nu, 1), np.maximum(n_de, 1)
+    epsilon = smoothing / np.minimum(n_nu, n_de)
+    return np.log((f_nu / n_nu + epsilon) / (f_de / n_de + epsilon))
+
+
+def statistics(*counts: Any) -> dict[str, Any]:
+    """For a paper's table, from arrays of the four counts of two separate samples. The interval is Katz's, at 95%."""
+    f_nu, n_nu, f_de, n_de = four = [np.asarray(column, np.float64) for column in counts]
+    evidence, ratio = _g2(*four), _log_ratio(*four)
+    variance = 1 / (f_nu + 0.5) - 1 / (n_nu + 0.5) + 1 / (f_de + 0.5) - 1 / (n_de + 0.5)
+    margin = _NORMAL_975 * np.sqrt(np.maximum(variance, 0)) / math.log(2)
+    return {
+        "per_million": 1e6 * f_nu / n_nu,
+        "other_per_million": 1e6 * f_de / n_de,
+        "g2": evidence,
+        "p": np.fromiter(map(math.erfc, np.sqrt(np.abs(evidence) / 2).tolist()), np.float64, len(evidence)),
+        "log_ratio": ratio,
+        "low": ratio - margin,
+        "high": ratio + margin,
+    }
 
 
 def bind(name: str, theta: float = 0, lam: float = 0) -> Estimator:

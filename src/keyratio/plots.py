@@ -1,91 +1,26 @@
-"""Pictures of results, with matplotlib. Each function writes one file, whose suffix picks the format."""
+"""Pictures of results, with matplotlib. Each function returns its figure, and saves it if it is given a path."""
 
 from __future__ import annotations
 
-import logging
 import math
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
-from keyratio.errors import UsageError, import_extra
+from keyratio.drawing import COLOURS, DASHES, canvas, label_points, require_plottable
 from keyratio.evaluation import Result, TradeOffs
-from keyratio.querying.exporting import cell_text
+from keyratio.formatting.cells import cell_text
+from keyratio.jobs.comparing import Comparison
 from keyratio.querying.profiles import PeriodCounts
-from keyratio.querying.ranking import Row
+from keyratio.querying.results import Row
 from keyratio.storage.connection import StrPath
 
-__all__ = ["history", "rank_recall", "top", "trade_offs"]
+__all__ = ["compare", "frequencies", "history", "rank_recall", "require_plottable", "top", "trade_offs"]
 
-# Okabe and Ito's colours, each with its own dashes, so that no line depends on hue.
-COLOURS = ("#000000", "#E69F00", "#009E73", "#0072B2", "#CC79A7", "#D55E00")
-DASHES = (":", "--", "-.", "-", (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
+GREY = "#999999"
+SIDE_COLOURS = COLOURS[3], COLOURS[5]
 MOST_BARS = 100
-
-_log = logging.getLogger("keyratio")
-
-
-def require_plottable(path: StrPath) -> None:
-    """Fail before the work, rather than after it."""
-    formats = import_extra("matplotlib.backend_bases", "plots").FigureCanvasBase.get_supported_filetypes()
-    if Path(path).suffix[1:].lower() not in formats:
-        raise UsageError(f"{path}: cannot tell the picture's format; end the name in .png, .svg or .pdf")
-    if not Path(path).parent.is_dir():
-        raise UsageError(f"{path}: its folder does not exist; create it first")
-
-
-def _fonts_for(text: str) -> list[str]:
-    """The default font, and installed ones for any characters that it lacks."""
-    fonts = import_extra("matplotlib.font_manager", "plots")
-    families, missing = ["DejaVu Sans"], set(map(ord, text))
-    missing -= fonts.get_font(fonts.findfont(families[0])).get_charmap().keys()
-    # Asking the system finds fonts that were installed after matplotlib made its list.
-    for file in (
-        sorted(fonts.findSystemFonts(), key=lambda file: ("Regular" not in file, "Sans" not in file, file))
-        if missing
-        else ()
-    ):
-        if not missing:
-            break
-        try:
-            font = fonts.get_font(file)
-            if missing & font.get_charmap().keys():
-                fonts.fontManager.addfont(file)
-                families.append(font.family_name)
-                missing -= font.get_charmap().keys()
-        except (RuntimeError, OSError):
-            continue  # such as a bitmap font
-    if missing:
-        _log.warning(
-            "no installed font has %s; install one, such as Noto, or write an .svg",
-            "".join(map(chr, sorted(missing)[:10])),
-        )
-    return families
-
-
-@contextmanager
-def canvas(path: StrPath, text: str, width: float, height: float) -> Iterator[Any]:
-    """A figure that is saved when the block ends. `text` is the user's text that it will show."""
-    require_plottable(path)
-    style = {
-        "font.family": _fonts_for(text),
-        "text.parse_math": False,
-        "text.usetex": False,
-        "svg.fonttype": "none",
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-    }
-    with import_extra("matplotlib", "plots").rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = import_extra("matplotlib.figure", "plots").Figure((width, height), layout="constrained")
-        yield figure
-        try:
-            figure.savefig(path, dpi=130)
-        except OSError as error:
-            raise UsageError(f"{path}: cannot write it ({error.strerror}); check the folder") from None
+MOST_LABELS = 12  # on each side of a scatter
 
 
 def _short(value: object, limit: int = 45) -> str:
@@ -100,17 +35,26 @@ def draw_curves(axes: Any, results: Sequence[Result], title: str) -> None:
         )
         name = f"{result.estimator}{parameters}: AUC {result.auc:.3f}"
         axes.plot(range(1, len(result.curve) + 1), result.curve, color=colour, linestyle=dashes, label=name)
+    if chance := results[0].chance:
+        axes.plot(
+            range(1, len(chance.curve) + 1),
+            chance.curve,
+            color=GREY,
+            linewidth=1,
+            label=f"chance: AUC {chance.auc:.3f}",
+        )
     axes.set(title=title, xlabel="rank", ylabel="recall", xlim=(0, len(results[0].curve)), ylim=(0, None))
-    axes.legend(loc="lower right")
+    axes.legend(loc="best")
 
 
-def rank_recall(results: Sequence[Result], path: StrPath, label: str = "") -> None:
+def rank_recall(results: Sequence[Result], path: StrPath | None = None, label: str = "") -> Any:
     """The curves of `evaluation.evaluate`."""
     with canvas(path, _short(label), 7, 4.5) as figure:
         draw_curves(figure.subplots(), results, _short(label))
+    return figure
 
 
-def trade_offs(report: TradeOffs, path: StrPath, label: str = "") -> None:
+def trade_offs(report: TradeOffs, path: StrPath | None = None, label: str = "") -> Any:
     """Each cost, and the AUC, against θ."""
     thetas, ratios = [row.theta for row in report.thresholds], list(map(report.ratios, report.thresholds))
     costs = {
@@ -138,21 +82,67 @@ def trade_offs(report: TradeOffs, path: StrPath, label: str = "") -> None:
             panels[1].set(xlabel="θ", ylabel="AUC of l1", ylim=(0, None), xticks=thetas)
             panels[1].legend(loc="lower right")
         figure.suptitle(_short(label))
+    return figure
 
 
-def top(rankings: Mapping[str, Sequence[Row]], path: StrPath, estimator: str = "l1") -> None:
-    """Bars for the first 100 rows of each ranking, by title. An infinite score is hatched."""
-    shown = {title: rows[:MOST_BARS] for title, rows in rankings.items()}
+def top(
+    rankings: Mapping[str, Sequence[Row]] | Sequence[Row], path: StrPath | None = None, estimator: str = "l1"
+) -> Any:
+    """Bars for the first 100 rows of a ranking, or of each by title, on one scale. An infinite score is hatched."""
+    shown = {
+        title: rows[:MOST_BARS]
+        for title, rows in (rankings if isinstance(rankings, Mapping) else {"": rankings}).items()
+    }
     text = "".join([*map(_short, shown), *(_short(row.key) for rows in shown.values() for row in rows)])
-    with canvas(path, text, 6.5 * len(shown), 1.4 + 0.25 * max(2, *map(len, shown.values()))) as figure:
-        for axes, (title, rows) in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown.items(), strict=True):
-            _draw_bars(axes, rows, estimator)
+    finite = [row.score for rows in shown.values() for row in rows if row.score < math.inf]
+    height = max(2, *map(len, shown.values()))
+    with canvas(path, text, 6.5 if len(shown) == 1 else 5.5 * len(shown), 1.4 + 0.25 * height) as figure:
+        panels = figure.subplots(1, len(shown), squeeze=False, sharex=True)[0]
+        for axes, colour, (title, rows) in zip(panels, cycle([*SIDE_COLOURS, COLOURS[2]]), shown.items(), strict=False):
+            _draw_bars(axes, rows, estimator, colour, 1.15 * max(*finite, 0) or 1 if finite else None)
             axes.set_yticks(range(len(rows)), [_short(row.key) for row in rows])
-            axes.set(title=_short(title), ylabel="key", ylim=(max(len(rows), 1) - 0.4, -0.6))
+            axes.set(title=_short(title), ylim=(height - 0.4, -0.6))
             axes.margins(x=0.22)
+    return figure
 
 
-def history(rows: Sequence[PeriodCounts], path: StrPath, title: str = "") -> None:
+def compare(result: Comparison, path: StrPath | None = None, names: tuple[str, str] = ("a", "b")) -> Any:
+    """The keys that are typical of each side."""
+    return top({f"A: {names[0]}": result.a, f"B: {names[1]}": result.b}, path, result.estimator)
+
+
+def frequencies(result: Comparison, path: StrPath | None = None, names: tuple[str, str] = ("a", "b")) -> Any:
+    """The commonest and the typical keys by their rates on the two sides. A rate of 0 stands at the edge."""
+    every = [rate for pair in result.rates.values() for rate in pair if rate] or [1]
+    zero, most = 10 ** math.floor(math.log10(min(every) / 2)), 3 * max(every)
+    places = {key: (a or zero, b or zero) for key, (a, b) in result.rates.items()}
+    sides = list(zip(map(_short, names), (result.a, result.b), SIDE_COLOURS, "o^", strict=True))
+    labels = [
+        (*places[rows[rank].key], _short(rows[rank].key, 25), colour)
+        for rank in range(MOST_LABELS)
+        for _, rows, colour, _ in sides
+        if rank < len(rows)
+    ]
+    with canvas(path, "".join([*names, *(label[2] for label in labels)]), 7.5, 7.5) as figure:
+        axes, ticks = figure.subplots(), [zero * 10**power for power in range(int(math.log10(most / zero)) + 1)]
+        axes.plot([zero, most], [zero, most], color=GREY, linewidth=0.8, linestyle="--", label="equally frequent")
+        axes.scatter(
+            [a for a, _ in places.values()], [b for _, b in places.values()], 6, GREY, alpha=0.35, linewidths=0
+        )
+        for name, rows, colour, marker in sides:
+            xs, ys = ([places[row.key][axis] for row in rows] for axis in (0, 1))
+            axes.scatter(xs, ys, 22, colour, marker=marker, label=f"typical of {name}")
+        axes.set(xscale="log", yscale="log", xlim=(zero / 3, most), ylim=(zero / 3, most))
+        for axis, (name, *_) in zip((axes.xaxis, axes.yaxis), sides, strict=True):
+            axis.set_ticks(ticks, ["0", *(f"{tick:,.10g}" for tick in ticks[1:])])
+            axis.set_ticks([], minor=True)
+            axis.set_label_text(f"per million in {name}")
+        axes.legend(loc="upper left")
+        label_points(axes, labels)
+    return figure
+
+
+def history(rows: Sequence[PeriodCounts], path: StrPath | None = None, title: str = "") -> Any:
     """A key's count and rate in each period."""
     names, places = [_short(row.period, 20) for row in rows], range(len(rows))
     with canvas(path, "".join([_short(title, 70), *names]), 8, 5) as figure:
@@ -172,18 +162,15 @@ def history(rows: Sequence[PeriodCounts], path: StrPath, title: str = "") -> Non
         rates.set(ylabel="% of the label's n-grams", xlabel="period", ylim=(0, None))
         shown = slice(None, None, len(rows) // 13 + 1)
         rates.set_xticks(places[shown], names[shown], rotation=35, ha="right")
+    return figure
 
 
-def _draw_bars(axes: Any, rows: Sequence[Row], estimator: str) -> None:
-    finite = [row.score for row in rows if row.score < math.inf]
-    if finite:
-        edge = 1.15 * max(*finite, 0) or 1
-        lengths = [min(row.score, edge) for row in rows]
-        notes = [f"{row.score:.4g}" if row.score < math.inf else f"∞ (seen {row.f_nu:,}×)" for row in rows]
-    else:  # equal bars would say nothing
-        lengths, notes = [row.f_nu for row in rows], [f"{row.f_nu:,}" for row in rows]
-    bars = axes.barh(range(len(rows)), lengths, color=COLOURS[3])
-    for bar in bars[: len(rows) - len(finite)]:
-        bar.set(hatch="//", facecolor=COLOURS[1])
+def _draw_bars(axes: Any, rows: Sequence[Row], estimator: str, colour: str, edge: float | None) -> None:
+    """An infinite score reaches the `edge`. With none, all are infinite, and counts are drawn instead."""
+    lengths = [row.f_nu if edge is None else min(row.score, edge) for row in rows]
+    notes = [f"{row.score:.4g}" if row.score < math.inf else f"∞ (seen {row.f_nu:,}×)" for row in rows]
+    bars = axes.barh(range(len(rows)), lengths, color=colour)
+    for bar in bars[: sum(row.score == math.inf for row in rows)]:
+        bar.set(hatch="//")
     axes.bar_label(bars, notes, padding=3, fontsize=8)
-    axes.set_xlabel(f"score ({estimator})" if finite or not rows else "times seen (never in the denominator: score ∞)")
+    axes.set_xlabel("times seen (never in the denominator)" if rows and edge is None else f"score ({estimator})")

@@ -7,18 +7,30 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypedDict
 
 from keyratio.errors import UsageError
-from keyratio.kernel.splitting import TOKENIZERS
-from keyratio.kernel.tokens import Tokens
+from keyratio.kernel.text.splitting import TOKENIZERS
+from keyratio.kernel.text.tokens import Tokens
 from keyratio.wording import counted
 
 MAX_ORDER = 8
 MAX_COUNT = 2**63 - 1
 SMALLEST_SIZE = 64 << 10
+COUNTS = ("occurrences", "documents")
 
 Orders = int | tuple[int, int] | str
+
+
+class SettingOptions(TypedDict, total=False):
+    """The keyword arguments of everything that makes a store; see docs/tokens.md."""
+
+    theta: float | None
+    ngrams: Orders | None
+    tokenizer: str | None
+    lowercase: bool | None
+    normalize: bool | None
+    count: str | None
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ class Settings:
     lowercase: bool = False
     max_ledger: int | None = None
     normalize: bool = False
+    count: str = "occurrences"
 
     @classmethod
     def new(cls, **choices: Any) -> Settings:
@@ -75,7 +88,7 @@ class Settings:
         )
 
 
-def take(options: dict[str, Any], names: Any) -> Any:
+def take(options: Any, names: Any) -> Any:
     """Remove the options that a TypedDict names, and return them."""
     return {name: options.pop(name) for name in names.__annotations__ if name in options}
 
@@ -117,6 +130,12 @@ def _parse_tokenizer(name: object) -> str:
     return str(name)
 
 
+def _parse_count(what: object) -> str:
+    if what not in COUNTS:
+        raise UsageError(f"count must be one of {', '.join(COUNTS)}, not {what!r}")
+    return str(what)
+
+
 _PARSERS: dict[str, Any] = {
     "theta": non_negative,
     "ngrams": _parse_ngrams,
@@ -124,4 +143,5 @@ _PARSERS: dict[str, Any] = {
     "lowercase": bool,
     "max_ledger": parse_size,
     "normalize": bool,
+    "count": _parse_count,
 }

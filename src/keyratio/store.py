@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from weakref import WeakSet
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
 from keyratio.errors import UsageError
@@ -19,9 +20,9 @@ from keyratio.querying.info import Info, describe
 from keyratio.querying.view import View
 from keyratio.remote import local_or_uploaded
 from keyratio.replacing import sweep
-from keyratio.settings import Orders, Settings, non_negative, parse_size
-from keyratio.storage.connection import Connection, StrPath, resolve
-from keyratio.storage.creation import create
+from keyratio.settings import SettingOptions, Settings, non_negative, parse_size
+from keyratio.storage.connection import LMDB_MAGIC, Connection, StrPath, resolve
+from keyratio.storage.creation import create, is_vacant
 from keyratio.storage.snapshot import Snapshot
 
 # Start-up is most of a look-up's time, so what only some methods need is imported by them.
@@ -37,44 +38,43 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+_writers: WeakSet[Store] = WeakSet()
+
 
 def open(
     path: StrPath,
     flag: str = "r",
     *,
-    theta: float | None = None,
-    ngrams: Orders | None = None,
-    tokenizer: str | None = None,
-    lowercase: bool | None = None,
-    normalize: bool | None = None,
     max_ledger: int | str | None = None,
     memory: int | str = DEFAULT_MEMORY,
     threads: int | None = None,
     wait: bool | float = False,
+    **settings: Unpack[SettingOptions],
 ) -> Store:
-    """Open a store to read ("r"), or to write ("c"), creating it if need be.
+    """Open a store to read ("r"); to write ("c"), creating it if need be; or to write afresh ("n").
 
-    The settings from `theta` to `max_ledger` are saved with a new store, and must match if given
-    again. `wait` is how many seconds to wait for another writer, or True for as long as it takes.
+    `theta`, `ngrams`, `tokenizer`, `lowercase`, `normalize`, `count` and `max_ledger` are saved with a new store, and
+    must match if given again. `wait` is how many seconds to wait for another writer, or True for as long as it takes.
     """
-    if flag not in ("r", "c"):
-        raise UsageError(f"the flag must be 'r' to read or 'c' to write, not {flag!r}")
+    if flag not in ("r", "c", "n"):
+        raise UsageError(f"the flag must be 'r' to read, 'c' to write or 'n' to start afresh, not {flag!r}")
     budget = Budget.of(parse_size(memory), threads)
-    choices = {
-        "theta": theta,
-        "ngrams": ngrams,
-        "tokenizer": tokenizer,
-        "lowercase": lowercase,
-        "normalize": normalize,
-        "max_ledger": max_ledger,
-    }
+    choices: dict[str, Any] = {**settings, "max_ledger": max_ledger}
     location = resolve(path)
-    if flag == "c":
+    patience = math.inf if wait is True else non_negative(wait, "wait")
+    if flag == "n" and not is_vacant(location):
+        from keyratio.storage.emptying import empty
+
+        fresh = Settings.new(**choices)
+        for other in [store for store in _writers if store.path == location]:  # as when a notebook's cell runs again
+            other.close()
+        empty(location, fresh, budget, patience)
+    if flag != "r":
         create(location, Settings.new(**choices))
     connection = Connection(location)
     try:
-        if flag == "c":
-            connection.become_writer(math.inf if wait is True else non_negative(wait, "wait"))
+        if flag != "r":
+            connection.become_writer(patience)
             sweep(location)  # what a killed `compact` left
         saved = connection.manifest().settings
         if difference := saved.difference(saved.given(**choices)):
@@ -100,6 +100,7 @@ class Store(Asking):
             from keyratio.writing import writer
 
             self._writer = writer.Writer(connection, budget)
+            _writers.add(self)
 
     @property
     def _connection(self) -> Connection:
@@ -243,7 +244,7 @@ class Store(Asking):
         """Write the table alone as one read-only file. It atomically replaces a frozen store at `out`."""
         from keyratio.storage import copying
 
-        with local_or_uploaded(out, replaces=copying.LMDB_MAGIC) as local:
+        with local_or_uploaded(out, replaces=LMDB_MAGIC) as local:
             narrow = None if during is None else lambda whole: self._state.at(whole, during)[1]
             copying.freeze(self._connection, resolve(local), self._budget, narrow=narrow)
 
@@ -273,8 +274,8 @@ def connection_of(store: Store) -> Connection:
     return store._connection
 
 
-def read(store: Store, action: Callable[[View, Snapshot], Result]) -> Result:
-    return store._ask(action)
+def read(store: Store, action: Callable[[View, Snapshot], Result], during: During | None = None) -> Result:
+    return store._ask(action, during)
 
 
 def _reopen(path: Path, budget: Budget) -> Store:

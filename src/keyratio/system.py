@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import mmap
 import os
 import resource
 import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import repeat
 from pathlib import Path
 
 _statx = getattr(ctypes.CDLL(None), "statx", None)
@@ -51,6 +53,18 @@ def reserve_disk(path: Path, size: int) -> None:
     if hasattr(os, "posix_fallocate") and not (path.exists() and path.stat().st_blocks * 512 >= size):
         with descriptor(path, os.O_RDWR | os.O_CREAT) as opened:
             os.posix_fallocate(opened, 0, size)
+
+
+def zeroed_memory(nbytes: int) -> bytearray | mmap.mmap:
+    """Large ones lie in a temporary file, so that the system can take their pages back."""
+    if nbytes <= 2 << 20:
+        return bytearray(nbytes)
+    from tempfile import TemporaryFile
+
+    with TemporaryFile() as file:
+        file.writelines(repeat(bytes(1 << 20), -(-nbytes >> 20)))  # a hole would kill the process on a full disk
+        file.flush()
+        return mmap.mmap(file.fileno(), nbytes)
 
 
 def is_read_only_mount(path: Path) -> bool:

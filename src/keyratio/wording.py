@@ -12,3 +12,9 @@ def printable(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def warn(message: str) -> None:
+    import logging
+
+    logging.getLogger("keyratio").warning("%s", printable(message))

@@ -9,7 +9,7 @@ import sys
 import click
 
 import keyratio
-from keyratio.cli import adding, counting, maintenance, measuring, querying, timing
+from keyratio.cli import adding, counting, documents, maintenance, measuring, querying, timing
 from keyratio.cli.output import say
 
 
@@ -28,7 +28,7 @@ def command() -> None:
     """
 
 
-for module in (adding, counting, querying, timing, maintenance, measuring):
+for module in (adding, counting, querying, documents, timing, maintenance, measuring):
     for member in vars(module).values():
         if isinstance(member, click.Command):
             command.add_command(member)

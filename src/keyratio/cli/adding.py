@@ -15,7 +15,8 @@ import click
 
 import keyratio
 from keyratio.cli import options
-from keyratio.cli.output import progress_bar, say, show_records, size, skipping
+from keyratio.cli.helping import command
+from keyratio.cli.output import progress_bar, say, show_record, size, skipping
 from keyratio.reading.options import AddOptions, Reading
 from keyratio.settings import take
 from keyratio.wording import counted
@@ -116,7 +117,7 @@ def _opened(store: str, dry_run: bool, chosen: dict[str, Any]) -> Iterator[keyra
         yield opened
 
 
-@click.command()
+@command("mail.kr spam.txt --label spam --lowercase")
 @click.argument("store")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @options.label
@@ -147,7 +148,7 @@ def add(
 
     A FILE may be a folder, a URL, compressed, or - for standard input. Run the same command again to resume, or to add
     what is new, though files have been moved, rotated or compressed. --theta, --ngrams, --tokenizer, --lowercase,
-    --normalize and --max-ledger are saved with the store.
+    --normalize, --count and --max-ledger are saved with the store.
     """
     import logging
 
@@ -176,11 +177,11 @@ def add(
                 raise
         _report(opened, added, started, dry_run)
         if as_json:
-            show_records([asdict(added)])
+            show_record(asdict(added))
         added.raise_failures()
 
 
-@click.command()
+@command("mail.kr spam.txt")
 @click.argument("store")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @options.resources

@@ -8,13 +8,14 @@ from typing import Any
 import click
 
 import keyratio
+from keyratio import estimators
 from keyratio.cli import options
+from keyratio.cli.helping import command
 from keyratio.cli.output import on_terminal, progress_bar, say, show, skipping
-from keyratio.remote import is_url, without_secrets
 from keyratio.wording import counted
 
 
-@click.command()
+@command("small.kr spam.txt --label spam --background inbox/")
 @click.argument("out")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @options.label
@@ -41,24 +42,30 @@ def build(out: str, files: tuple[str, ...], label: tuple[str, ...], scheduler: s
             built = keyratio.build(out, files, label, progress=progress, **chosen)
     for note in built.notes:
         say(note)
-    shown = without_secrets(out) if is_url(out) else out
     say(
-        f"Built {shown} from {counted(built.ngrams, 'n-gram')} in {time.monotonic() - started:.1f} s"
+        f"Built {options.shown(out)} from {counted(built.ngrams, 'n-gram')} in {time.monotonic() - started:.1f} s"
         f"{skipping(built.bad_records, built.unmatched)}; it keeps {counted(built.promoted, 'key')}."
     )
 
 
-@click.command()
+@command("early.txt recent.txt --lowercase --collapse --plot keyness.png")
 @click.argument("a")
 @click.argument("b")
 @options.how_many
 @options.estimator
+@click.option(
+    "--against",
+    type=click.Choice(["all", "rest"]),
+    help="Both sides, or the other.  [default: all; rest for g2 and log_ratio]",
+)
 @options.settings
 @options.filters
+@options.stats
 @options.resources
 @options.text_reading
 @click.option("--b-total", type=int, metavar="N", help="B is a reference list of counts, drawn from N n-grams.")
 @options.plot
+@click.option("--scatter", metavar="FILE", help="Also draw the keys by their rates on the two sides.")
 @options.as_json
 def compare(
     a: str,
@@ -67,30 +74,31 @@ def compare(
     everything: bool,
     b_total: int | None,
     plot: str | None,
+    scatter: str | None,
     as_json: bool,
     **rest: Any,
 ) -> None:
     """Show what distinguishes corpus A from corpus B, in both directions.
 
-    Each is a file or a folder. No store is kept. A score of inf marks a key that the other side never has.
+    Each is a file, a folder or a live store. A score says how much likelier a key is on its side than in both
+    together. Keys with punctuation are left out unless you pass --punctuation.
     """
-    plots, chosen = options.plots_for(plot), options.given(rest)
+    plots, chosen = options.plots_for(plot, scatter), options.given(rest)
     if b_total is not None:
         chosen["b_options"] = options.given({"format": "counts", "total": b_total, "encoding": rest["encoding"]})
     with progress_bar() as progress:
         result = keyratio.compare(a, b, None if everything else k, progress=progress, **chosen)
-    sides = {f"A: {a}": result.a, f"B: {b}": result.b}
-    if plots:
-        plots.top(sides, plot, chosen.get("estimator", "l1"))
+    if plot:
+        plots.compare(result, plot, (a, b))
+    if scatter:
+        plots.frequencies(result, scatter, (a, b))
     if result.bad_records:
         say(f"Skipped {counted(result.bad_records, 'bad record')}.")
-    if on_terminal(as_json):
-        for title, rows in sides.items():
-            show(["key", "score", "here", "there"], rows, as_json, title=f"Typical of {title}")
-            print()
-    else:
-        show(
-            ["side", *keyratio.Row._fields],
-            [(side, *row) for side, rows in zip("ab", sides.values(), strict=True) for row in rows],
-            as_json,
-        )
+    if not on_terminal(as_json):
+        rows = [(side, *row) for side, ranking in (("a", result.a), ("b", result.b)) for row in ranking]
+        return show(["side", *result.a.names], rows, as_json)
+    is_both = chosen.get("against", "all" if result.estimator in estimators.RATIOS else "rest") == "all"
+    for title, ranking in ((f"A: {a}", result.a), (f"B: {b}", result.b)):
+        names = ["key", "score", "here", "in both" if is_both else "there", *ranking.names[4:]]
+        show(names, ranking, as_json, title=f"Typical of {title}")
+        print()

@@ -9,11 +9,12 @@ import click
 
 import keyratio
 from keyratio.cli import options
+from keyratio.cli.helping import command, group
 from keyratio.cli.output import say, size
 from keyratio.remote import is_url, without_secrets
 from keyratio.wording import counted
 
-store_and_out = options.group(click.argument("store"), click.argument("out"))
+store_and_out = group(click.argument("store"), click.argument("out"))
 
 
 def _describe(verb: str, path: str) -> None:
@@ -22,7 +23,7 @@ def _describe(verb: str, path: str) -> None:
     say(f"{verb} {path}: {counted(info.promoted, 'promoted key')} at theta={info.theta:g}, in {size(info.file_bytes)}.")
 
 
-@click.command()
+@command("mail.kr small.kr")
 @store_and_out
 @options.during
 def freeze(store: str, out: str, during: str | None) -> None:
@@ -35,7 +36,7 @@ def freeze(store: str, out: str, during: str | None) -> None:
     say(f"Wrote {without_secrets(out)}.") if is_url(out) else _describe("Wrote", out)
 
 
-@click.command()
+@command("mail.kr copy.kr")
 @store_and_out
 def backup(store: str, out: str) -> None:
     """Copy the last commit to OUT, even while a writer runs."""
@@ -44,7 +45,7 @@ def backup(store: str, out: str) -> None:
     _describe("Wrote", out)
 
 
-@click.command()
+@command("mail.kr 5")
 @click.argument("store")
 @click.argument("value", type=float)
 def theta(store: str, value: float) -> None:
@@ -55,7 +56,7 @@ def theta(store: str, value: float) -> None:
     _describe("Changed", store)
 
 
-@click.command()
+@command("all.kr monday.kr tuesday.kr")
 @click.argument("out")
 @click.argument("stores", nargs=-1, required=True, metavar="STORE...")
 @options.resources
@@ -65,7 +66,7 @@ def merge(out: str, stores: tuple[str, ...], **rest: Any) -> None:
     _describe("Wrote", out)
 
 
-@click.command()
+@command("mail.kr")
 @click.argument("store")
 @options.memory
 def compact(store: str, **rest: Any) -> None:
@@ -74,7 +75,7 @@ def compact(store: str, **rest: Any) -> None:
     _describe("Compacted", store)
 
 
-@click.command()
+@command("mail.kr")
 @click.argument("store")
 def check(store: str) -> None:
     """Verify checksums, totals, and that table and ledger agree."""

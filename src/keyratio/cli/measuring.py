@@ -9,13 +9,14 @@ import click
 import keyratio
 from keyratio import estimators
 from keyratio.cli import options
+from keyratio.cli.helping import command
 from keyratio.cli.output import on_terminal, say, show, size
 
 if TYPE_CHECKING:
     from keyratio.evaluation import TradeOffs
 
 
-@click.command()
+@command("mail.kr spam test.jsonl --dev dev.jsonl")
 @click.argument("store")
 @click.argument("label")
 @click.argument("test", nargs=-1, required=True, metavar="TEST...")
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 @options.files("--dev-background", "The same for --dev.")
 @options.cutoff
 @options.against
+@options.during
 @options.reading
 @options.plot
 @options.as_json
@@ -41,8 +43,8 @@ def evaluate(store: str, label: str, test: tuple[str, ...], plot: str | None, as
         say(f"{' and '.join(left_out)} need the counts below theta, which only an exact live store has.")
     if plots:
         plots.rank_recall(results, plot, label)
-    names = ["estimator", "theta", "lam", "auc", "recall", "precision"]
-    show(names, [[getattr(result, name) for name in names] for result in results], as_json)
+    names = ["estimator", "theta", "lam", "auc", "recall", "precision", "average_precision"]
+    show(names, [[getattr(result, name) for name in names] for result in (*results, results[0].chance)], as_json)
 
 
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
@@ -52,7 +54,7 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
         raise click.BadParameter("give numbers separated by commas, such as 1,2,5") from None
 
 
-@click.command()
+@command("train.jsonl --label spam --test test.jsonl")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @click.option("--label", required=True, metavar="L", help="The label to study. Plain-text files all carry it.")
 @options.background

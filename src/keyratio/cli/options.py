@@ -2,53 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from keyratio import estimators
-from keyratio.kernel.splitting import TOKENIZERS
+from keyratio.cli.helping import Decorator, group
+from keyratio.kernel.text.splitting import TOKENIZERS
 from keyratio.periods import UNITS as PERIOD_UNITS
 from keyratio.reading.options import CONTEXTS, FORMATS, UNITS
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-Decorator = Callable[[Command], Command]
-
-
-def group(*decorators: Decorator[Any]) -> Decorator[Any]:
-    def apply(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
+from keyratio.remote import is_url, without_secrets
+from keyratio.settings import COUNTS
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value != ()}
 
 
-def flag(*names: str, help: str) -> Decorator[Any]:
+def shown(path: str) -> str:
+    return without_secrets(path) if is_url(path) else path
+
+
+def flag(*names: str, help: str) -> Decorator:
     return click.option(*names, is_flag=True, default=None, help=help)
 
 
-def several(name: str, metavar: str, help: str) -> Decorator[Any]:
+def several(name: str, metavar: str, help: str) -> Decorator:
     return click.option(name, multiple=True, metavar=metavar, help=f"{help} Repeatable.")
 
 
-def files(name: str, help: str) -> Decorator[Any]:
+def files(name: str, help: str) -> Decorator:
     return several(name, "FILE", help)
 
 
+store_and_label = group(click.argument("store"), click.argument("label"))
 as_json = click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
 plot = click.option("--plot", metavar="FILE", help="Also draw it, as .png, .svg or .pdf.")
 memory = click.option("--memory", metavar="SIZE", help="Memory budget.  [default: 256MB]")
 resources = group(
-    memory, click.option("--threads", type=int, metavar="N", help="Threads.  [default: by cores and memory]")
+    memory,
+    click.option("--threads", type=int, metavar="N", help="Threads.  [default: by cores and memory]"),
+    section="Resources",
 )
 cutoff = click.option("--cutoff", type=int, metavar="RANK", help="The last rank that counts.  [default: 4000]")
-max_ledger = click.option("--max-ledger", metavar="SIZE", help="Cap the ledger; past the cap, counts are bounds.")
+max_ledger = group(
+    click.option("--max-ledger", metavar="SIZE", help="Cap the ledger; past the cap, counts are bounds."),
+    section="Settings",
+)
 wait = click.option("--wait", is_flag=True, help="Wait for another writer to finish.")
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Count on this Dask cluster.")
 label = click.option("--label", multiple=True, metavar="L", help="Count everything in the files under this label.")
@@ -57,8 +57,8 @@ background = files("--background", "Text that counts towards the total alone.")
 theta = click.option(
     "--theta", type=float, metavar="T", help="Keep keys seen more than T times under a label.  [default: 2]"
 )
-tokens = group(
-    click.option("--ngrams", metavar="N|N-M", help="An order or a range of them, from 1 to 8.  [default: 2]"),
+ngrams = click.option("--ngrams", metavar="N|N-M", help="An order or a range of them, from 1 to 8.  [default: 2]")
+splitting = group(
     click.option("--tokenizer", type=click.Choice(TOKENIZERS), help="How raw text is split.  [default: words]"),
     flag("--lowercase", help="Lowercase every token."),
     click.option(
@@ -67,7 +67,10 @@ tokens = group(
         help="Straighten apostrophes, and drop soft hyphens and colour codes.  [default: on for words]",
     ),
 )
-settings = group(theta, tokens)
+count = click.option(
+    "--count", type=click.Choice(COUNTS), help="With documents, a key counts once in each.  [default: occurrences]"
+)
+settings = group(theta, ngrams, splitting, count, section="Settings")
 
 text_reading = group(
     click.option("--format", type=click.Choice(FORMATS), help="[default: by suffix and content]"),
@@ -93,6 +96,7 @@ text_reading = group(
     click.option("--tags-field", metavar="NAME", help="The field with a tag for each token.  [default: tags]"),
     click.option("--spans-field", metavar="NAME", help="The field with character spans.  [default: entities]"),
     flag("--skip-bad", help="Skip bad records and report how many, instead of stopping."),
+    section="Reading files",
 )
 count_reading = group(
     click.option("--count-field", metavar="NAME", help="In a table of counts, the column with the count."),
@@ -109,6 +113,7 @@ reading = group(
         help="Which side of a mention gets a label.  [default: left]",
     ),
     count_reading,
+    section="Labels and counts in files",
 )
 periods = group(
     click.option("--period", metavar="NAME", help="Count what is new into this period."),
@@ -116,32 +121,52 @@ periods = group(
     click.option("--time-field", metavar="NAME", help="The field with each record's time.  [default: the clock]"),
     click.option("--time-format", metavar="FORMAT", help="As for strptime.  [default: ISO 8601 or epoch]"),
     click.option("--keep", type=int, metavar="N", help="Drop all but the newest N periods."),
+    section="Periods",
 )
 
-against = click.option("--against", metavar="all|rest|LABEL", help="The denominator.  [default: all]")
-estimator = group(
-    click.option("--estimator", type=click.Choice(estimators.NAMES), help="[default: l1]"),
-    click.option("--lam", type=float, metavar="L", help="λ, for l2 and elastic.  [default: 0.01]"),
+against = click.option(
+    "--against", metavar="all|rest|LABEL", help="The denominator.  [default: all; rest for g2 and log_ratio]"
 )
-query_theta = click.option("--theta", type=float, metavar="T", help="[default: the store's]")
+lam = click.option("--lam", type=float, metavar="L", help="λ, for l2 and elastic.  [default: 0.01]")
+estimator = group(
+    click.option("--estimator", type=click.Choice(estimators.NAMES), help="[default: l1]"), lam, section="Query"
+)
+query_theta = group(click.option("--theta", type=float, metavar="T", help="[default: the store's]"), section="Query")
 during = click.option("--during", metavar="A[..B]", help="Only this period, or those from A to B.")
-asking = group(estimator, query_theta, against, during)
+asking = group(estimator, query_theta, against, during, section="Query")
+scoring = group(
+    click.option("--estimator", type=click.Choice(estimators.NAMES), help="Take its mean over the n-grams instead."),
+    lam,
+    query_theta,
+    click.option("--against", metavar="all|rest|LABEL", help="The denominator.  [default: rest; all with a ratio]"),
+    during,
+    section="Query",
+)
 filters = group(
     click.option("--order", type=int, metavar="N", help="Only keys of N tokens."),
     click.option("--min-count", type=int, metavar="N", help="Only keys seen at least N times under the label."),
     click.option("--contains", metavar="TOKEN", help="Only keys that hold this token."),
+    click.option(
+        "--words-only/--punctuation", default=None, help="Leave out, or keep, keys that have a token of punctuation."
+    ),
+    click.option("--stopwords", metavar="FILE", help="Leave out keys that hold one of these words."),
+    several("--exclude-keys", "REGEX", "Leave out keys that match."),
+    flag("--collapse", help="Show one row for the fragments of a repeated phrase."),
+    section="Filters",
 )
+stats = flag("--stats", help="Add rates per million, G², its p-value, and the log ratio with its 95% interval.")
 how_many = group(
-    click.option("-k", type=click.IntRange(0), default=20, show_default=True, help="How many keys."),
-    click.option("--all", "everything", is_flag=True, help="Every key."),
+    click.option("-k", type=click.IntRange(0), default=20, show_default=True, help="How many."),
+    click.option("--all", "everything", is_flag=True, help="All of them."),
 )
 
 
-def plots_for(path: str | None) -> Any:
+def plots_for(*paths: str | None) -> Any:
     """The plots module if a picture is wanted, having checked that it can be made."""
-    if path is None:
+    if not any(paths):
         return None
     from keyratio import plots
 
-    plots.require_plottable(path)
+    for path in filter(None, paths):
+        plots.require_plottable(path)
     return plots

@@ -9,7 +9,12 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from keyratio.querying.exporting import cell_text, json_text, row_writer
+import keyratio
+from keyratio.budget import Budget
+from keyratio.formatting.cells import json_text
+from keyratio.formatting.listing import Listing
+from keyratio.frames import Frame
+from keyratio.store import connection_of
 from keyratio.wording import counted, printable
 
 _PAGE_ROWS = 1000
@@ -46,56 +51,53 @@ def _quiet_pipe() -> Iterator[None]:
         sys.exit(0)
 
 
-def show(
-    names: Sequence[str], rows: Iterable[Sequence[Any]], as_json: bool, *, title: str = "", live: bool = False
-) -> None:
-    """`live` writes each row as it comes."""
+def open_to_ask(path: str, options: dict[str, Any] | None = None) -> keyratio.Store:
+    """It takes its budget out of the options."""
+    budget = {name: value for name in ("memory", "threads") if (value := (options or {}).pop(name, None)) is not None}
+    if not connection_of(store := keyratio.open(path, **budget)).manifest().exact:
+        say("note: the capped ledger has folded, so f_nu and scores are lower bounds, and f_de an upper bound")
+    return store
+
+
+def _pages(rows: Iterable[Any]) -> Iterator[list[Any]]:
+    rest = iter(rows)
+    yield list(islice(rest, _PAGE_ROWS))
+    yield from iter(lambda: list(islice(rest, _PAGE_ROWS)), [])
+
+
+def show(names: Sequence[str], rows: Iterable[Sequence[Any]], as_json: bool, *, title: str = "") -> None:
+    if not on_terminal(as_json):
+        frames = (Frame.of_rows(names, page) for page in _pages(rows))
+        return show_listing(Listing(frames, Frame.of_rows(names, []), Budget(0, 1)), as_json)
+    from keyratio.formatting.tables import print_table
+
     with _quiet_pipe():
-        if on_terminal(as_json) and not live:
-            rows = iter(rows)
-            page = list(islice(rows, _PAGE_ROWS))
-            _table(names, page, title)
-            while page := list(islice(rows, _PAGE_ROWS)):
-                _table(names, page, title)
-            return
-        write = row_writer(sys.stdout, "jsonl" if as_json else "tsv", names)
-        for row in rows:
-            write(row)
-            if live:
-                sys.stdout.flush()
+        for page in _pages(rows):
+            print_table(names, page, title)
 
 
-def show_records(records: Iterable[Any], *, live: bool = False) -> None:
-    """Dicts whose fields may differ, as JSON Lines."""
+def show_listing(listing: Listing, as_json: bool, *, live: bool = False) -> None:
+    """`live` writes rows as they come, even to a terminal."""
+
+    def write(lines: Any) -> None:
+        sys.stdout.buffer.write(lines)
+        sys.stdout.buffer.flush()
+
+    if live or not on_terminal(as_json):
+        with _quiet_pipe():
+            listing.send(write, "jsonl" if as_json else "tsv")
+        return
+    for page in _pages(listing):
+        if page and isinstance(page[0], dict):
+            columns = Frame.of_dicts(page).flat()
+            show(list(columns), zip(*columns.values(), strict=True), False)
+        else:
+            show(listing.names, page, False)
+
+
+def show_record(record: dict[str, Any]) -> None:
     with _quiet_pipe():
-        for record in records:
-            print(json_text(record), flush=live)
-
-
-def _readable(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.2f}" if 10 <= abs(value) < 1e12 else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else cell_text(value)
-
-
-def _table(names: Sequence[str], rows: list[Sequence[Any]], title: str) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for at, name in enumerate(names):
-        numeric = any(type(row[at]) in (int, float) for row in rows)
-        table.add_column(
-            Text(printable(name)), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric
-        )
-    for row in rows:
-        table.add_row(*(Text(_readable(value)) for value in row))  # Text is never read as markup
-    console = Console()
-    if title:
-        console.print(Text(printable(title), "bold"))
-    console.print(table)
+        print(json_text(record))
 
 
 @contextmanager

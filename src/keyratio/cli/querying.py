@@ -2,36 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import chain, islice
 from typing import Any
 
 import click
 
 import keyratio
 from keyratio.cli import options
-from keyratio.cli.output import on_terminal, say, show, show_records, size
-from keyratio.querying.exporting import FORMATS, from_cell
-from keyratio.querying.ranking import LabelledRow
+from keyratio.cli.helping import command
+from keyratio.cli.output import on_terminal, open_to_ask, say, show, show_listing, show_record, size
+from keyratio.formatting.cells import from_cell
+from keyratio.formatting.listing import FORMATS
 from keyratio.wording import counted
 
-store_and_label = options.group(click.argument("store"), click.argument("label"))
 
-
-def _open(path: str) -> keyratio.Store:
-    store = keyratio.open(path)
-    if not store.info().exact:
-        say("note: the capped ledger has folded, so f_nu and scores are lower bounds, and f_de an upper bound")
-    return store
-
-
-@click.command()
+@command("mail.kr spam -k 10 --words-only")
 @click.argument("store")
 @click.argument("label", required=False)
 @options.how_many
 @options.asking
 @options.filters
+@options.stats
 @options.plot
 @options.as_json
 def top(store: str, label: str | None, k: int, everything: bool, plot: str | None, as_json: bool, **rest: Any) -> None:
@@ -39,17 +30,18 @@ def top(store: str, label: str | None, k: int, everything: bool, plot: str | Non
     if plot and label is None:
         raise keyratio.UsageError("--plot draws one label; name it")
     plots, query = options.plots_for(plot), options.given(rest)
-    with _open(store) as opened:
-        rows = opened.ranked(label, **query) if everything else iter(opened.top(label, k, **query))
-    first = list(islice(rows, 100))
+    with open_to_ask(store) as opened:
+        if everything and not plots:
+            return show_listing(opened.ranked(label, **query), as_json)
+        rows = opened.top(label, None if everything else k, **query)
     if plots:
-        plots.top({label: first}, plot, query.get("estimator", "l1"))
-    if not first and k:
+        plots.top({label: rows}, plot, query.get("estimator", "l1"))
+    if not rows and k:
         say("No key is seen often enough; add more text, or try a lower --theta or fewer filters.")
-    show((LabelledRow if label is None else keyratio.Row)._fields, chain(first, rows), as_json)
+    show(rows.names, rows, as_json)
 
 
-@click.command()
+@command('mail.kr spam "win cash" "see you"')
 @click.argument("store")
 @click.argument("words", nargs=-1, required=True, metavar="LABEL KEY...")
 @options.flag("--all-labels", help="Name no LABEL, and get a row for each that has the key.")
@@ -62,7 +54,7 @@ def get(store: str, words: tuple[str, ...], all_labels: bool, as_json: bool, **r
     """
     if len(words) < 2 and not all_labels:
         raise click.UsageError("give a LABEL and a KEY, or --all-labels and a KEY")
-    with _open(store) as opened:
+    with open_to_ask(store) as opened:
         if all_labels:
             from keyratio.querying.profiles import LabelCounts
 
@@ -76,7 +68,7 @@ def get(store: str, words: tuple[str, ...], all_labels: bool, as_json: bool, **r
     )
 
 
-@click.command()
+@command("mail.kr --files")
 @click.argument("store")
 @click.option("--files", is_flag=True, help="List the files that it has counted instead.")
 @options.as_json
@@ -89,7 +81,7 @@ def info(store: str, files: bool, as_json: bool) -> None:
             return show(CountedFile._fields, opened.files(), as_json)
         facts: dict[str, Any] = asdict(opened.info()) | {"checkpoints": dict(opened.checkpoints)}
     if as_json:
-        return show_records([facts])
+        return show_record(facts)
     facts["ngrams"] = "-".join(map(str, sorted(set(facts["ngrams"]))))
     if not facts["exact"]:
         facts["exact"] = "False: counts are bounds, and no ratio is above the exact one"
@@ -109,66 +101,17 @@ def info(store: str, files: bool, as_json: bool) -> None:
     show(["name", "value"], facts.items(), as_json)
 
 
-@click.command()
+@command("mail.kr spam spam.csv --stats")
 @click.argument("store")
 @click.argument("words", nargs=-1, required=True, metavar="[LABEL] OUT")
 @click.option("--format", type=click.Choice(FORMATS), help="[default: by OUT's suffix]")
 @options.asking
 @options.filters
+@options.stats
 def export(store: str, words: tuple[str, ...], **rest: Any) -> None:
     """Write the ranked keys of LABEL, or of every label, to OUT: .tsv, .csv, .jsonl or .parquet."""
     if len(words) > 2:
         raise click.UsageError("give at most one LABEL, and then OUT")
     label, out = words[0] if len(words) == 2 else None, words[-1]
-    with _open(store) as opened:
-        say(f"Wrote {counted(opened.export(label, out, **options.given(rest)), 'key')} to {out}.")
-
-
-@click.command()
-@store_and_label
-@click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@options.asking
-@options.text_reading
-@options.as_json
-def score(store: str, label: str, files: tuple[str, ...], as_json: bool, **rest: Any) -> None:
-    """Score each line or record by how much it looks like LABEL.
-
-    The score is the mean ratio over its n-grams, and `matches` counts those that score. Records keep their
-    fields and their order.
-    """
-    bad: list[None] = []
-    live = "-" in files
-    with _open(store) as opened:
-        records = opened.score_file(files, label, on_bad=lambda: bad.append(None), **options.given(rest))
-        if as_json:
-            show_records(records, live=live)
-        else:
-            first = list(islice(records, 1 if live else 1000))
-            names = list(dict.fromkeys(name for record in first for name in record)) or [
-                "score",
-                "matches",
-                "ngrams",
-            ]
-            show(names, _as_rows(names, chain(first, records)), as_json, live=live)
-    if bad:
-        say(f"Skipped {counted(len(bad), 'bad record')}.")
-
-
-def _as_rows(names: list[str], records: Iterator[dict[str, Any]]) -> Iterator[list[Any]]:
-    for record in records:
-        if late := record.keys() - names:
-            raise keyratio.InputError(f"the field {min(late)!r} first appears after the header was written; use --json")
-        yield [record.get(name) for name in names]
-
-
-@click.command()
-@store_and_label
-@click.argument("text")
-@options.asking
-@options.as_json
-def explain(store: str, label: str, text: str, as_json: bool, **rest: Any) -> None:
-    """List the keys behind the score of TEXT. Their shares add up to it."""
-    from keyratio.querying.scoring import Evidence
-
-    with _open(store) as opened:
-        show(Evidence._fields, opened.explain(text, label, **options.given(rest)), as_json)
+    with open_to_ask(store) as opened:
+        say(f"Wrote {counted(opened.export(label, out, **options.given(rest)), 'key')} to {options.shown(out)}.")

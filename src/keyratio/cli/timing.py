@@ -8,12 +8,13 @@ import click
 
 import keyratio
 from keyratio.cli import options
+from keyratio.cli.helping import command
 from keyratio.cli.output import say, show
-from keyratio.querying.exporting import from_cell
+from keyratio.formatting.cells import from_cell
 from keyratio.wording import counted
 
 
-@click.command()
+@command("app.kr ERROR --during 2027-01")
 @click.argument("store")
 @click.argument("label")
 @options.how_many
@@ -21,6 +22,7 @@ from keyratio.wording import counted
 @options.query_theta
 @options.during
 @options.filters
+@options.stats
 @options.as_json
 def trending(store: str, label: str, k: int, everything: bool, as_json: bool, **rest: Any) -> None:
     """Rank the keys that are likelier under LABEL in the newest period, or --during others, than ever."""
@@ -28,10 +30,10 @@ def trending(store: str, label: str, k: int, everything: bool, as_json: bool, **
         rows = opened.trending(label, None if everything else k, **options.given(rest))
     if not rows and k:
         say(f"No key is seen often enough under {label!r} then; try a lower --theta, or a longer --during.")
-    show(keyratio.Row._fields, rows, as_json)
+    show(rows.names, rows, as_json)
 
 
-@click.command()
+@command('app.kr ERROR "is full" --plot full.png')
 @click.argument("store")
 @click.argument("label")
 @click.argument("key")
@@ -48,7 +50,7 @@ def history(store: str, label: str, key: str, during: str | None, plot: str | No
     show(rows[0]._fields, rows, as_json)
 
 
-@click.command()
+@command("app.kr --before 2027-01-01")
 @click.argument("store")
 @click.option("--period", metavar="NAME", help="Forget this period.")
 @click.option("--before", metavar="NAME", help="Forget every period that sorts before this name.")

@@ -13,12 +13,14 @@ from numpy.typing import ArrayLike
 from keyratio import estimators
 from keyratio.errors import InputError, UsageError
 from keyratio.jobs.building import sources_of
-from keyratio.kernel.merging import members
-from keyratio.kernel.rows import Keys, totalled
+from keyratio.kernel.counting.merging import members
+from keyratio.kernel.counting.rows import TOTAL, Integers, Keys, totalled
 from keyratio.labels import Label, label_name
-from keyratio.querying import ranking
-from keyratio.querying.ranking import Filter, Scored
-from keyratio.querying.view import Ask, Scores, View
+from keyratio.periods import During
+from keyratio.querying.query import Query, Scores
+from keyratio.querying.ranking import Request, Scan
+from keyratio.querying.scored import Scored
+from keyratio.querying.view import View
 from keyratio.reading.finding import Paths
 from keyratio.reading.options import ReadOptions
 from keyratio.reading.source import Source
@@ -36,7 +38,10 @@ LAMS = tuple(float(f"1e-{power}") for power in range(9, 0, -1))
 
 @dataclass(frozen=True)
 class Result:
-    """`curve` is the recall at ranks 1 to the cut-off, and `auc` its mean. Unused parameters are None."""
+    """`curve` is the recall at ranks 1 to the cut-off, and `auc` its mean. Unused parameters are None.
+
+    `average_precision` is over the test set's occurrences, and `chance` is the result of a random ranking.
+    """
 
     estimator: str
     theta: float | None
@@ -45,6 +50,8 @@ class Result:
     recall: float
     precision: float
     curve: Scores = field(repr=False, compare=False)
+    average_precision: float = 0
+    chance: Result | None = field(default=None, repr=False, compare=False)
 
 
 def rank_recall(scores: ArrayLike, correct: ArrayLike, cutoff: int = DEFAULT_CUTOFF) -> Scores:
@@ -65,6 +72,12 @@ def _curve(scores: Scores, sizes: Scores, hits: Scores, cutoff: int) -> Scores:
     return curve
 
 
+def _average_precision(scores: Scores, sizes: Scores, hits: Scores) -> float:
+    groups = np.unique(-scores, return_inverse=True)[1]
+    seen, found = np.cumsum(np.bincount(groups, sizes)), np.bincount(groups, hits)
+    return float((found * np.cumsum(found) / np.maximum(seen, 1)).sum() / hits.sum())
+
+
 def labelled_sources(files: Paths, label: Label, background: Paths, options: ReadOptions) -> list[Source]:
     """Files with no labels of their own carry `label`; background files carry none."""
     main, others = sources_of(files, None, background, options)
@@ -78,63 +91,73 @@ def labelled_sources(files: Paths, label: Label, background: Paths, options: Rea
 
 @dataclass
 class HeldOut:
-    """The distinct keys of a test set, and those that it has under the label."""
+    """The distinct keys of a test set, with their counts in all and under the label."""
 
     keys: Keys
-    correct: Keys
+    totals: Integers
+    own: Integers
 
     @classmethod
     def read(cls, store: Store, label: Label, sources: Sequence[Source]) -> HeldOut:
         settings, budget = read(store, lambda view, _: (view.manifest.settings, view.budget))
         shard, [(remainders, labelled)], _ = count_in_memory(settings, budget, distinct_spans(sources, settings), 1)
-        understood = Understood()
-        for sample in shard.samples:
-            understood.see(sample)
-        understood.require_used(sources)
-        keys = totalled(remainders, labelled.without_text()).distinct
-        correct = labelled.keys[labelled.labels == shard.labels.get(label_name(label), -1)]
+        Understood.of(shard.samples).require_used(sources)
+        rows = totalled(remainders, labelled.without_text())
+        keys, own = rows.distinct, rows.under(shard.labels.get(label_name(label), -1))
         names = ", ".join(source.path for source in sources[:3])
-        if not len(correct):
+        if not own.any():
             has = ", ".join(map(repr, sorted(shard.labels)[:25])) or "none"
             raise InputError(
                 f"{names}: no n-gram has the label {label!r} (labels there: {has}); check --label-field and --contexts"
             )
-        if len(correct) == len(keys):
+        if own.all():
             raise InputError(
                 f"{names}: every n-gram has the label {label!r}, so any ranking is perfect; add a background"
             )
-        return cls(keys, correct)
+        return cls(keys, rows.under(TOTAL), own)
 
 
 class Trial:
     """A store's counts for the keys of one test set, ready to be scored in many ways."""
 
-    def __init__(self, store: Store, label: Label, against: Label, held_out: HeldOut) -> None:
+    def __init__(
+        self, store: Store, label: Label, against: Label, held_out: HeldOut, during: During | None = None
+    ) -> None:
         def take_counts(view: View, snapshot: Snapshot) -> None:
             manifest = view.manifest
             self.floor = manifest.settings.floor if manifest.frozen or not manifest.exact else 0
-            ask = Ask(label, against, theta=self.floor)
-            self._question = view.question(ask)
-            parts = ranking.scan(view, snapshot, ask, Filter()).parts
+            query = Query(label, against, theta=self.floor)
+            self._sides, parts = view.sides(query), Scan(view, snapshot, Request(query)).parts()
             self._known = Scored.joined(
                 [part.take(np.flatnonzero(members(part.keys, held_out.keys))) for part in parts]
             )
 
-        read(store, take_counts)
-        hits = members(self._known.keys, held_out.correct).astype(np.float64)
-        # Every other test key scores 0.
-        self._sizes = np.append(np.ones(len(hits)), len(held_out.keys) - len(hits))
-        self._hits = np.append(hits, len(held_out.correct) - hits.sum())
+        read(store, take_counts, during)
+        places = np.searchsorted(held_out.keys, self._known.keys)
+
+        def with_the_rest(column: Integers) -> Scores:
+            """Every other test key scores 0."""
+            return np.append(column[places], column.sum() - column[places].sum()).astype(np.float64)
+
+        self._sizes, self._hits = with_the_rest(np.ones_like(held_out.own)), with_the_rest(np.minimum(held_out.own, 1))
+        self._occurrences = with_the_rest(held_out.totals), with_the_rest(held_out.own)
 
     def can_answer(self, theta: float | None) -> bool:
         return (theta or 0) >= self.floor
 
     def run(self, estimator: str, theta: float | None, lam: float | None, cutoff: int) -> Result:
-        question = replace(self._question, estimate=estimators.bind(estimator, theta or 0, lam or 0))
-        scores = question.scores(self._known.f_nu, self._known.f_de, self._known.orders)
-        curve = _curve(np.append(scores, 0), self._sizes, self._hits, cutoff)
+        sides = replace(self._sides, estimate=estimators.bind(estimator, theta or 0, lam or 0))
+        scores = np.append(sides.scores(self._known.f_nu, self._known.f_de, self._known.orders), 0)
+        return self._result(estimator, theta, lam, scores, cutoff)
+
+    def chance(self, cutoff: int) -> Result:
+        return self._result("chance", None, None, np.zeros(len(self._sizes)), cutoff)
+
+    def _result(self, name: str, theta: float | None, lam: float | None, scores: Scores, cutoff: int) -> Result:
+        curve = _curve(scores, self._sizes, self._hits, cutoff)
         precision = curve[-1] * self._hits.sum() / min(cutoff, self._sizes.sum())
-        return Result(estimator, theta, lam, float(curve.mean()), float(curve[-1]), float(precision), curve)
+        figures = float(curve.mean()), float(curve[-1]), float(precision)
+        return Result(name, theta, lam, *figures, curve, _average_precision(scores, *self._occurrences))
 
 
 def evaluate(
@@ -147,6 +170,7 @@ def evaluate(
     dev_background: Paths = (),
     cutoff: int = DEFAULT_CUTOFF,
     against: Label = "all",
+    during: During | None = None,
     **options: Unpack[ReadOptions],
 ) -> list[Result]:
     """A result for each of the five ratio estimators that the store can answer.
@@ -155,9 +179,11 @@ def evaluate(
     """
 
     def trial(files: Paths, others: Paths) -> Trial:
-        return Trial(store, label, against, HeldOut.read(store, label, labelled_sources(files, label, others, options)))
+        return Trial(
+            store, label, against, HeldOut.read(store, label, labelled_sources(files, label, others, options)), during
+        )
 
-    store.top(label, 0, against=against)  # a wrong label is the store's error, not the test set's
+    store.top(label, 0, against=against, during=during)  # a wrong label is the store's error, not the test set's
     on_test, on_dev = trial(test, background), trial(dev, dev_background) if dev else None
     results = []
     for name in estimators.RATIOS:
@@ -173,4 +199,5 @@ def evaluate(
         if on_dev and choices:
             choices = [choices[np.argmax([on_dev.run(name, theta, lam, cutoff).auc for theta, lam in choices])]]
         results += [on_test.run(name, theta, lam, cutoff) for theta, lam in choices]
-    return results
+    chance = on_test.chance(cutoff)
+    return [replace(result, chance=chance) for result in results]

@@ -13,13 +13,12 @@ from keyratio.budget import DEFAULT_MEMORY, Budget
 from keyratio.errors import UsageError
 from keyratio.evaluation.measuring import in_child, median_seconds, retained_bytes
 from keyratio.evaluation.recall import DEFAULT_CUTOFF, HeldOut, Trial, labelled_sources
-from keyratio.jobs.building import Builder
+from keyratio.jobs.building import Builder, BuildOptions
 from keyratio.labels import Label
 from keyratio.reading.finding import Paths
-from keyratio.reading.options import ReadOptions
 from keyratio.reading.source import Source
 from keyratio.replacing import scratch_folder
-from keyratio.settings import SMALLEST_SIZE, Orders, Settings, non_negative, parse_size
+from keyratio.settings import SMALLEST_SIZE, SettingOptions, Settings, non_negative, parse_size, take
 from keyratio.storage import copying
 from keyratio.store import Store, connection_of, open, writer_of
 from keyratio.writing.ingestion import Ingestion
@@ -79,15 +78,10 @@ def trade_offs(
     thetas: Iterable[float] = DEFAULT_THETAS,
     keep: float = DEFAULT_KEEP,
     cutoff: int = DEFAULT_CUTOFF,
-    theta: float | None = None,
-    ngrams: Orders | None = None,
-    tokenizer: str | None = None,
-    lowercase: bool | None = None,
-    normalize: bool | None = None,
     max_ledger: int | str | None = None,
     memory: int | str = DEFAULT_MEMORY,
     threads: int | None = None,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[BuildOptions],
 ) -> TradeOffs:
     """Sweep `thetas`, and compare the three ways of counting at `theta`, in a temporary folder.
 
@@ -96,7 +90,7 @@ def trade_offs(
     if not 0 < keep <= 1:
         raise UsageError(f"the share of AUC to keep must be above 0 and at most 1, not {keep}")
     sweep = sorted({0.0, *map(non_negative, thetas)})
-    settings = Settings.new(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase, normalize=normalize)
+    settings = Settings.new(**take(options, SettingOptions))
     cap = settings.given(max_ledger=max_ledger).max_ledger
     budget = Budget.of(parse_size(memory), threads)
     sources = labelled_sources(files, label, background, options)

@@ -7,25 +7,24 @@ counted in full and then pruned like any other key, so the result is exact.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
 from keyratio.errors import InputError
-from keyratio.kernel.rows import TOTAL
-from keyratio.kernel.slabs import NEEDS_PREFIX, NEEDS_SUFFIX, KeyFilter, SlabMaker
+from keyratio.kernel.counting.rows import TOTAL
+from keyratio.kernel.counting.sieving import NEEDS_PREFIX, NEEDS_SUFFIX, Candidates, Sieve, Survivors
 from keyratio.labels import Labels
 from keyratio.reading.finding import Paths, find_sources
 from keyratio.reading.options import Reading, ReadOptions
 from keyratio.reading.source import Source
 from keyratio.reading.understanding import Understood
 from keyratio.remote import local_or_uploaded
-from keyratio.settings import Orders, Settings, parse_size
+from keyratio.settings import SettingOptions, Settings, parse_size, take
 from keyratio.storage import copying
-from keyratio.storage.connection import Connection, StrPath, resolve
+from keyratio.storage.connection import LMDB_MAGIC, Connection, StrPath, resolve
 from keyratio.storage.creation import require_room, scratch_store
 from keyratio.writing.ingestion import Gauge, Progress
 from keyratio.writing.intake import Counted
@@ -49,6 +48,10 @@ class Built:
     notes: list[str] = field(default_factory=list)
 
 
+class BuildOptions(SettingOptions, ReadOptions, total=False):
+    pass
+
+
 def sources_of(
     files: Paths, label: Labels, background: Paths, options: ReadOptions
 ) -> tuple[list[Source], list[Source]]:
@@ -67,23 +70,18 @@ def build(
     label: Labels = None,
     *,
     background: Paths = (),
-    theta: float | None = None,
-    ngrams: Orders | None = None,
-    tokenizer: str | None = None,
-    lowercase: bool | None = None,
-    normalize: bool | None = None,
     memory: int | str = DEFAULT_MEMORY,
     threads: int | None = None,
     progress: Progress | None = None,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[BuildOptions],
 ) -> Built:
     """Write the frozen store that adding `files` under `label`, adding `background` and freezing would."""
-    settings = Settings.new(theta=theta, ngrams=ngrams, tokenizer=tokenizer, lowercase=lowercase, normalize=normalize)
+    settings = Settings.new(**take(options, SettingOptions))
     sources = [source for side in sources_of(files, label, background, options) for source in side]
     for source in sources:
         if source.pipe:
             raise InputError(f"{source.path}: a pipe cannot be read twice; save it to a file, or use `keyratio add`")
-    with local_or_uploaded(out, replaces=copying.LMDB_MAGIC) as local:
+    with local_or_uploaded(out, replaces=LMDB_MAGIC) as local:
         require_room(resolve(local), frozen=True)
         return Builder(resolve(local), settings, Budget.of(parse_size(memory), threads), progress).run(sources)
 
@@ -101,9 +99,9 @@ class Builder:
         self._budget = replace(budget, memory=budget.memory - self._filter_limit)
         self._built = Built()
         self._labels: dict[str, int] = {}
-        self._filter: KeyFilter | None = None
+        self._filter: Survivors | None = None
         self._survivors = 0
-        self._has_tables = False
+        self._has_lists = False
         self._gauge, self._understood = Gauge(progress), Understood()
 
     def run(self, sources: Sequence[Source]) -> Built:
@@ -116,13 +114,13 @@ class Builder:
         for order in self._settings.orders:
             before = self._survivors
             self._mine(labelled, order)
-            if self._survivors == before and not self._has_tables:
+            if self._survivors == before and not self._has_lists:
                 break
         if not self._labels:
             self._understood.require_used(sources)
             raise InputError(NOTHING_LABELLED)
         with scratch_store(self._out, self._settings) as store:
-            self._count(store, labelled + unlabelled, partial(SlabMaker, low, high, self._filter))
+            self._count(store, labelled + unlabelled, self._filter, (low, high))
             self._understood.require_used(sources)
             manifest = store.manifest()
             self._built.ngrams, self._built.promoted = manifest.occurrences, manifest.promoted
@@ -130,13 +128,13 @@ class Builder:
         return self._built
 
     def _mine(self, spans: list[Span], order: int) -> None:
-        # A table of counts may list a pattern without its parts, so with one, no level prunes the next.
-        only = None if self._has_tables else self._filter
+        # A frequency list may list a pattern without its parts, so with one, no level prunes the next.
+        only = None if self._has_lists else self._filter
         parts = [0] * (max(self._labels.values(), default=0) + 1)
         for name, label in self._labels.items():
             parts[label] = _needed_parts(name)
         with scratch_store(self._out, self._settings) as store:
-            candidates = self._count(store, spans, partial(SlabMaker, order, order, only, parts))
+            candidates = self._count(store, spans, Candidates(only, parts), (order, order))
             self._built.peak_candidates = max(self._built.peak_candidates, self._survivors + candidates)
             with store.snapshot() as snapshot:
                 manifest = snapshot.manifest
@@ -145,18 +143,21 @@ class Builder:
                         self._settings.floor + 1
                     )
                     wanted = 4 * most * (len(self._settings.orders) - 1) + 16 * manifest.promoted
-                    self._filter = KeyFilter(min(wanted + 1024, self._filter_limit))
+                    self._filter = Survivors(min(wanted + 1024, self._filter_limit))
                 for _, rows in snapshot.scan(self._settings.floor, self._budget.step):
                     above = (rows.counts > self._settings.floor) & (rows.labels != TOTAL)
                     self._filter.add(rows.keys[above], rows.labels[above])
                     self._survivors += int(above.sum())
 
-    def _count(self, store: Connection, spans: Sequence[Span], new_maker: Callable[[], SlabMaker]) -> int:
+    def _count(self, store: Connection, spans: Sequence[Span], sieve: Sieve | None, orders: tuple[int, int]) -> int:
         """One pass into a scratch store. Return the number of labelled rows that it drained."""
         writer = Writer(store, self._budget)
-        with writer.turn(new_maker, self._labels):
-            self._built.bad_records = writer.intake.read(spans, self._see)
-            self._built.unmatched = writer.intake.unmatched
+        with writer.turn(sieve, orders, self._labels):
+            writer.intake.read(spans, self._see)
+            self._built.bad_records, self._built.unmatched = (
+                writer.intake.understood.skipped,
+                writer.intake.understood.unmatched,
+            )
             writer.spill(keep_ledger=False)
             writer.commit()
         self._gauge.end_file()
@@ -168,6 +169,6 @@ class Builder:
         return writer.labelled_rows
 
     def _see(self, counted: Counted) -> None:
-        self._has_tables |= any(entry.rows for entry in counted.entries)
+        self._has_lists |= any(entry.rows for entry in counted.entries)
         self._built.notes += self._understood.see(counted.sample)
         self._gauge.see(counted)

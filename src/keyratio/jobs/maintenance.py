@@ -10,7 +10,7 @@ from typing import Any
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
 from keyratio.errors import UsageError
-from keyratio.kernel.rows import Rows
+from keyratio.kernel.counting.rows import Rows
 from keyratio.labels import LabelIds
 from keyratio.settings import parse_size
 from keyratio.storage import copying
@@ -18,7 +18,7 @@ from keyratio.storage.checking import check_in_child
 from keyratio.storage.connection import Connection, StrPath, explained, resolve
 from keyratio.storage.creation import new_store
 from keyratio.storage.draft import Contribution, Draft, Step
-from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, TOTALS, Manifest
+from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, REMAINDERS, Manifest
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.store import Store, connection_of
 from keyratio.writing.bookmarks import bookmarks_in
@@ -55,7 +55,7 @@ def merge(
             relabelling = Relabelling(
                 [Shard(one.labels.flat(), one.totals, provenance=one.provenance) for one in own], ids
             )
-            ranges = ranges_for(sum(one.nbytes(TOTALS, LABELLED) for one in own), budget.step)
+            ranges = ranges_for(sum(one.nbytes(REMAINDERS, LABELLED) for one in own), budget.step)
             return relabelling.contribution(
                 Step(*bounds, partial(relabelling.combine, [_read(*book, bounds) for book in books]))
                 for bounds in ranges

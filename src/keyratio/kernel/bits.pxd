@@ -1,8 +1,7 @@
-# Types, unaligned loads and growable memory, shared by every kernel module.
+# Types, unaligned loads and pointers into arrays, shared by every kernel module.
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_ND, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from cpython.mem cimport PyMem_RawRealloc as realloc
 from libc.string cimport memcpy
 
 ctypedef uint8_t u8
@@ -36,34 +35,7 @@ cdef extern from "wide.h" nogil:
     Py_ssize_t space_edges(const u8* text, Py_ssize_t size, u32* edges)
 
 cdef enum:
-    SLACK = 192  # readable and writable bytes past a Buffer's capacity, for wide loads and copies
     SEPARATOR = 0xFF  # joins a key's tokens; UTF-8 never holds it
-
-cdef struct Buffer:
-    u8* data
-    Py_ssize_t size
-    Py_ssize_t capacity
-
-
-cdef inline int grow(Buffer* buffer, Py_ssize_t capacity) except -1 with gil:
-    cdef u8* data = <u8*>realloc(buffer.data, capacity + SLACK)
-    if data == NULL:
-        raise MemoryError
-    buffer.data, buffer.capacity = data, capacity
-    return 0
-
-
-cdef inline u8* reserve(Buffer* buffer, Py_ssize_t more) except NULL nogil:
-    """Make room for `more` bytes, and return where they go."""
-    if buffer.size + more >= buffer.capacity:
-        grow(buffer, buffer.size + buffer.size // 2 + more + 64)
-    return buffer.data + buffer.size
-
-
-cdef inline int append(Buffer* buffer, const void* data, Py_ssize_t size) except -1 nogil:
-    memcpy(reserve(buffer, size), data, size)
-    buffer.size += size
-    return 0
 
 
 cdef inline void copy_text(u8* to, const u8* text, size_t size) noexcept nogil:
@@ -74,9 +46,49 @@ cdef inline void copy_text(u8* to, const u8* text, size_t size) noexcept nogil:
         memcpy(to, text, size)
 
 
-cdef inline void* address(object array) except? NULL:
-    """The data of a contiguous array, which the caller keeps alive."""
+cdef inline u64 copy_short(u8* to, const u8* raw, Py_ssize_t size) noexcept nogil:
+    """Copy without reading past the end, and return the bytes ORed together."""
+    cdef u64 seen = 0
+    cdef u32 word
+    cdef Py_ssize_t i
+    if size >= 4:
+        for i in range(0, size - 4, 4):
+            memcpy(to + i, raw + i, 4)
+            seen |= load32(raw + i)
+        memcpy(to + size - 4, raw + size - 4, 4)
+        return seen | load32(raw + size - 4)
+    if size == 0:
+        return 0
+    word = raw[0] | <u32>raw[size >> 1] << 8 | <u32>raw[size - 1] << 16
+    memcpy(to, &word, 4)
+    return word
+
+
+cdef inline void* items_in(object array, Py_ssize_t item_size) except? NULL:
+    """Of a contiguous array, which the caller keeps alive. A typed memoryview costs more than a small call's work."""
     cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    PyObject_GetBuffer(array, &view, PyBUF_ND)
     PyBuffer_Release(&view)
+    if view.itemsize != item_size:
+        raise TypeError(f"expected items of {item_size} bytes, not {view.itemsize}")
     return view.buf
+
+
+cdef inline u8* u8s_in(object array) except? NULL:
+    return <u8*>items_in(array, sizeof(u8))
+
+
+cdef inline u16* u16s_in(object array) except? NULL:
+    return <u16*>items_in(array, sizeof(u16))
+
+
+cdef inline u64* u64s_in(object array) except? NULL:
+    return <u64*>items_in(array, sizeof(u64))
+
+
+cdef inline i64* i64s_in(object array) except? NULL:
+    return <i64*>items_in(array, sizeof(i64))
+
+
+cdef inline double* doubles_in(object array) except? NULL:
+    return <double*>items_in(array, sizeof(double))

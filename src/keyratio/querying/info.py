@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from keyratio.kernel.rows import TOTAL
+from keyratio.kernel.counting.rows import TOTAL
 from keyratio.storage.connection import Connection
 from keyratio.storage.manifest import LEDGER, PERIOD_KINDS, TABLE
 
@@ -23,6 +23,7 @@ class Info:
     tokenizer: str
     lowercase: bool
     normalize: bool
+    count: str
     max_ledger: int | None
     promoted: int
     totals: dict[int, int]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from keyratio.budget import Budget
-from keyratio.kernel.indexing import ABSENT, FOUND, PENDING, Index
-from keyratio.kernel.probing import Probes
-from keyratio.kernel.rows import Integers, Keys, distinct
+from keyratio.kernel.counting.rows import Integers, Keys, distinct
+from keyratio.kernel.lookup.indexing import ABSENT, FOUND, PENDING, Index
+from keyratio.kernel.lookup.probing import Probes
 from keyratio.storage import news
 from keyratio.storage.manifest import LABELLED, TABLE, Manifest
 from keyratio.storage.snapshot import Snapshot

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyratio.kernel.rows import SEPARATOR, TOTAL, Rows
+from keyratio.kernel.counting.rows import SEPARATOR, TOTAL, Rows
 from keyratio.labels import Label
 from keyratio.periods import During
-from keyratio.querying.view import Ask, View
+from keyratio.querying.query import Query
+from keyratio.querying.view import View
 from keyratio.storage.manifest import LABELLED, TABLE, no_occurrences
 from keyratio.storage.snapshot import Snapshot
 
@@ -43,17 +44,17 @@ def _counts(snapshot: Snapshot, hashed: Any, words: tuple[str, ...]) -> dict[int
     return {} if is_a_stranger else dict(zip(rows.labels.tolist(), rows.counts.tolist(), strict=True))
 
 
-def profile(view: View, snapshot: Snapshot, key: Any, ask: Ask) -> list[LabelCounts]:
+def profile(view: View, snapshot: Snapshot, key: Any, query: Query) -> list[LabelCounts]:
     probes, totals = view.probes(snapshot, [key]), view.manifest.totals
     counts, order = _counts(snapshot, probes.column("key").copy(), probes.words(0)), len(probes.words(0))
     labels = [label for label in counts if label != TOTAL]
     if not labels:
         return []
-    question = view.question(ask._replace(label=view.label_names[labels[0]]))
+    sides = view.sides(query._replace(label=view.label_names[labels[0]]))
     f_nu, n_nu = np.array([(counts[label], totals[label][order]) for label in labels]).T
-    f_de = question.denominators(f_nu, np.full(len(labels), counts.get(question.other, 0)))
-    n_de = question.denominators(n_nu, np.full(len(labels), totals[question.other][order]))
-    scores = question.estimate(*(column.astype(np.float64) for column in (f_nu, n_nu, f_de, n_de)))
+    f_de = sides.denominators(f_nu, np.full(len(labels), counts.get(sides.other, 0)))
+    n_de = sides.denominators(n_nu, np.full(len(labels), totals[sides.other][order]))
+    scores = sides.compare(f_nu, n_nu, f_de, n_de)
     columns = (column.tolist() for column in (scores, f_nu, n_nu, f_de, n_de))
     rows = map(LabelCounts._make, zip(map(view.label_names.get, labels), *columns, strict=True))
     return sorted(rows, key=lambda row: (-row.score, -row.f_nu, row.label))

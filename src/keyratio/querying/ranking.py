@@ -2,220 +2,167 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-import msgpack
 import numpy as np
-from numpy.typing import NDArray
 
 from keyratio.errors import UsageError
-from keyratio.kernel.merging import gather_text, pick
-from keyratio.kernel.ordering import as_rows, rank_order
-from keyratio.kernel.rows import SEPARATOR, TOTAL, Integers, Keys, Rows
-from keyratio.querying.view import Ask, AskOptions, Question, Scores, View, ask_of
+from keyratio.formatting.listing import Listing
+from keyratio.kernel.counting.merging import gather_text, pick
+from keyratio.kernel.counting.rows import TOTAL, Integers, Rows
+from keyratio.labels import Label, label_name
+from keyratio.periods import During
+from keyratio.querying.filters import FilterOptions, Filters
+from keyratio.querying.query import Query, QueryOptions, empty_denominator
+from keyratio.querying.results import Layout, Ranking
+from keyratio.querying.scored import Scored, in_rank_order
+from keyratio.querying.view import View
+from keyratio.settings import take
 from keyratio.storage.manifest import LABELLED
 from keyratio.storage.snapshot import Snapshot
 
-_ROWS_AT_ONCE = 8192
-_FAN_IN = 64
+
+class RankOptions(QueryOptions, FilterOptions, total=False):
+    stats: bool
 
 
-class Row(NamedTuple):
-    key: tuple[str, ...]
-    score: float
-    f_nu: int
-    f_de: int
+class Request(NamedTuple):
+    query: Query
+    filters: Filters = Filters()
+    stats: bool = False
+
+    @classmethod
+    def of(cls, label: Label | None, options: Mapping[str, Any]) -> Request:
+        rest = dict(options)
+        filters, stats = Filters.of(take(rest, FilterOptions)), bool(rest.pop("stats", False))
+        return cls(Query.of(label, rest), filters, stats)
 
 
-class LabelledRow(NamedTuple):
-    label: str
-    key: tuple[str, ...]
-    score: float
-    f_nu: int
-    f_de: int
+def check_k(k: object, name: str = "k") -> None:
+    if k is not None and (not isinstance(k, int | np.integer) or k < 0):
+        raise UsageError(f"{name} must be a whole number of at least 0, or None, not {k!r}")
 
 
-class Filter(NamedTuple):
-    order: int | None = None
-    min_count: int = 1
-    contains: str | None = None
+class Scan:
+    """The keys that can score under one label or each. With a `baseline`, the denominator is the same label there."""
 
+    def __init__(self, view: View, snapshot: Snapshot, request: Request, baseline: Snapshot | None = None) -> None:
+        self._view, self._snapshot, self._baseline, self._filters = view, snapshot, baseline, request.filters
+        query, settings, totals = request.query, view.manifest.settings, view.manifest.totals
+        self._is_one = query.label is not None
+        labels = [query.label] if self._is_one else sorted(view.manifest.labels)
+        if self._filters.order not in (None, *settings.orders):
+            raise UsageError(
+                f"{view.name} has no keys of order {self._filters.order}; it counts {settings.spell('ngrams')}"
+            )
+        if self._filters.collapse and settings.ngrams[1] == 1:
+            raise UsageError(f"{view.name} has keys of one token, which cannot overlap; leave out --collapse")
+        self._sift = self._filters.sifter(settings)
+        self.sides = sides = (
+            view.resolve(query._replace(label=labels[0]), max(self._filters.min_count, 1)) if labels else None
+        )
+        ids = [view.label_id(label) for label in labels]
+        self._places = np.zeros(max(ids, default=0) + 1, np.int64)
+        self._places[ids] = np.arange(len(ids))
+        self._n_nu = self._n_de = np.array([totals[label] for label in ids], np.int64)
+        includes_own = False
+        if sides:
+            others = baseline.manifest.totals[sides.own] if baseline else totals[sides.other]
+            self._n_de = sides.denominators(self._n_nu, np.broadcast_to(others, self._n_nu.shape))
+            includes_own = sides.other == TOTAL and not sides.minus_own
+            self._require_denominators(labels, self._n_de - self._n_nu * (includes_own and request.stats))
+        names = None if self._is_one else list(map(str, labels))
+        self.layout = Layout(names, (self._n_nu, self._n_de, includes_own) if request.stats else None)
 
-class RankOptions(AskOptions, total=False):
-    order: int | None
-    min_count: int
-    contains: str | None
+    def _require_denominators(self, labels: list[Any], n_de: Integers) -> None:
+        is_empty = (n_de == 0) & (self._n_nu > 0)
+        is_empty[
+            :, [order for order in range(is_empty.shape[1]) if not order or self._filters.order not in (None, order)]
+        ] = False
+        for place, order in np.argwhere(is_empty)[:1].tolist():
+            if self._baseline:
+                raise UsageError(f"no other period has n-grams of {labels[place]!r} to compare with; narrow --during")
+            raise empty_denominator(self._view.name, labels[place], order if n_de[place, 1:].any() else None)
 
+    def parts(self) -> Iterator[Scored]:
+        """A hash range at a time, before the filters on text."""
+        if sides := self.sides:
+            step, labels = self._view.budget.step, (sides.own, sides.other)
+            for _, rows in self._snapshot.scan(sides.floor, *((step, labels) if self._is_one else (step // 4, None))):
+                yield self._scored(rows)
 
-def parse(label: Any, options: Mapping[str, Any]) -> tuple[Ask, Filter]:
-    only = {name: value for name, value in options.items() if name in Filter._fields}
-    return ask_of(label, {name: options[name] for name in options.keys() - only}), Filter(**only)
-
-
-@dataclass
-class Scored:
-    """Keys with their scores, as columns."""
-
-    keys: Keys
-    f_nu: Integers
-    f_de: Integers
-    orders: Integers
-    scores: Scores
-    places: Integers  # of their labels, in order of name
-    offsets: Integers
-    text: NDArray[np.uint8]
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    @property
-    def _columns(self) -> list[NDArray[Any]]:
-        return [self.keys, self.f_nu, self.f_de, self.orders, self.scores, self.places]
-
-    @property
-    def nbytes(self) -> int:
-        return 56 * len(self) + len(self.text)
-
-    @staticmethod
-    def joined(parts: Sequence[Scored]) -> Scored:
-        if len(parts) == 1:
-            return parts[0]
-        columns = map(np.concatenate, zip(*(part._columns for part in parts), strict=True))
-        offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
-        return Scored(*columns, offsets, np.concatenate([part.text for part in parts]))  # type: ignore[call-arg]
-
-    def take(self, indices: Integers) -> Scored:
-        columns = [column[indices] for column in self._columns]
-        return Scored(*columns, *gather_text(self.offsets, self.text, indices))  # type: ignore[call-arg]
-
-    def order(self, k: int | None = None) -> Integers:
-        """Each label's `k` best, one label after another."""
-        order = rank_order(self)
-        if not self.places.any():
-            return order[:k]
-        order = order[np.argsort(self.places[order], kind="stable")]
-        places = self.places[order]
-        return order if k is None else order[np.arange(len(order)) - np.searchsorted(places, places) < k]
-
-    def rows(self, order: Integers, labels: Sequence[str] | None) -> list[Any]:
-        rows = as_rows(self, order, Row)
-        if labels is None:
-            return rows
-        return [LabelledRow(labels[place], *row) for place, row in zip(self.places[order].tolist(), rows, strict=True)]
-
-    def in_order(self, labels: Sequence[str] | None) -> Iterator[Any]:
-        order = self.order()
-        for start in range(0, len(order), _ROWS_AT_ONCE):
-            yield from self.rows(order[start : start + _ROWS_AT_ONCE], labels)
-
-
-class Scan(NamedTuple):
-    """The keys that can score, a hash range at a time. It has `labels` if it covers them all."""
-
-    parts: Iterable[Scored]
-    labels: Sequence[str] | None = None
-
-
-def rank(row: Any) -> tuple[Any, ...]:
-    return row[:-4], -row.score, -row.f_nu, row.key
-
-
-def scan(view: View, snapshot: Snapshot, ask: Ask, only: Filter, baseline: Snapshot | None = None) -> Scan:
-    """With a `baseline`, the denominator is the same label's counts there."""
-    settings, totals = view.manifest.settings, view.manifest.totals
-    labels = sorted(view.manifest.labels) if ask.label is None else None
-    if labels == []:
-        return Scan([], labels)
-    question = view.question(ask._replace(label=labels[0]) if labels else ask, max(only.min_count, 1))
-    if only.order is not None and only.order not in settings.orders:
-        raise UsageError(f"{view.name} has no keys of order {only.order}; it counts {settings.spell('ngrams')}")
-    wanted = None if only.contains is None else SEPARATOR + settings.new_tokens().key(only.contains)[2] + SEPARATOR
-    if baseline:
-        question = replace(question, n_de=baseline.manifest.totals[question.own])
-    ids = [view.manifest.labels[name] for name in labels or ()]
-    places, sizes = np.zeros(max(ids, default=0) + 1, np.int64), np.array([totals[label] for label in ids])
-    places[ids] = np.arange(len(ids))
-
-    def scored(rows: Rows) -> Scored:
-        picked = _pick_all(rows, question) if labels else pick(rows, question.own, question.other, question.floor)
-        if only.order is not None:
-            picked = picked[:, picked[3] == only.order]
-        if wanted:
-            picked = picked[
-                :, np.array([wanted in SEPARATOR + text + SEPARATOR for text in rows.texts(picked[0])], np.bool_)
-            ]
+    def _scored(self, rows: Rows) -> Scored:
+        sides = self.sides
+        assert sides
+        picked = pick(rows, sides.own, sides.other, sides.floor) if self._is_one else self._pick_all(rows)
+        if self._filters.order is not None:
+            picked = picked[:, picked[3] == self._filters.order]
         at, f_nu, others, orders, *own = np.ascontiguousarray(picked)
-        keys, own_places = rows.keys[at], places[own[0]] if own else np.zeros_like(at)
-        if baseline:
-            others = baseline.select(LABELLED, keys, text=False).under(question.own)
-        f_de = question.denominators(f_nu, others)
-        if labels:
-            scores = view.scores_by_label(question, f_nu, sizes[own_places, orders], others, orders)
-        else:
-            scores = question.scores(f_nu, f_de, orders)
-        return Scored(keys, f_nu, f_de, orders, scores, own_places, *gather_text(rows.offsets, rows.text, at))
+        keys, places = rows.keys[at], self._places[own[0]] if own else np.zeros_like(at)
+        if self._baseline:
+            others = self._baseline.select(LABELLED, keys, text=False).under(sides.own)
+        f_de = sides.denominators(f_nu, others)
+        scores = sides.compare(f_nu, self._n_nu[places, orders], f_de, self._n_de[places, orders])
+        return Scored(keys, f_nu, f_de, orders, scores, places, *gather_text(rows.offsets, rows.text, at))
 
-    ranges = snapshot.scan(
-        question.floor, view.budget.step // (4 if labels else 1), None if labels else (question.own, question.other)
-    )
-    return Scan((scored(rows) for _, rows in ranges), labels)
+    def _pick_all(self, rows: Rows) -> Integers:
+        """As `pick` does, for every label, which is a fifth row."""
+        assert self.sides
+        other = self.sides.other
+        each_key = pick(rows, TOTAL, other, -1)
+        chosen = np.flatnonzero((rows.counts > self.sides.floor) & (rows.labels != TOTAL) & (rows.labels != other))
+        first, _, others, orders = each_key[:, np.searchsorted(each_key[0], chosen, "right") - 1]
+        return np.array([first, rows.counts[chosen], others, orders, rows.labels[chosen]], np.int64)
 
+    def top(self, k: int | None) -> Ranking:
+        if self._filters.collapse:
+            return self.layout.ranking(self._best_phrases(k))
+        held: list[Scored] = []
+        for part in self.parts():
+            held.append(self._sift(part) if k is None else self._contenders(part, k))
+            if k is not None and sum(map(len, held)) > 2 * k * len(self._n_nu):
+                held = [(whole := Scored.joined(held)).take(whole.order(k))]
+        return self.layout.ranking((whole := Scored.joined(held)).take(whole.order(k)))
 
-def _pick_all(rows: Rows, question: Question) -> Integers:
-    """As `pick` does, for every label, which is a fifth row."""
-    each_key = pick(rows, TOTAL, question.other, -1)
-    chosen = np.flatnonzero((rows.counts > question.floor) & (rows.labels != TOTAL) & (rows.labels != question.other))
-    first, _, others, orders = each_key[:, np.searchsorted(each_key[0], chosen, "right") - 1]
-    return np.array([first, rows.counts[chosen], others, orders, rows.labels[chosen]], np.int64)
+    def _contenders(self, part: Scored, k: int) -> Scored:
+        """Filters on text are slow, so they see no more of the best keys than it takes."""
+        wanted = k if self._is_one else len(part)
+        while len(kept := self._sift(best := part.contenders(wanted))) < k and len(best) < len(part):
+            wanted = 8 * len(best)
+        return kept
 
+    def listing(self) -> Listing:
+        """The store is read now, and the rows come in order."""
+        budget, layout = self._view.budget, self.layout
+        parts = (
+            self._collapsed() if self._filters.collapse else in_rank_order(map(self._sift, self.parts()), budget.tally)
+        )
+        return Listing(parts, layout.frame(Scored.joined([])), budget, layout.rows, layout.frame)
 
-def top(scan: Scan, k: int | None) -> list[Any]:
-    held: list[Scored] = []
-    for part in scan.parts:
-        held.append(part)
-        if k is not None and sum(map(len, held)) > 2 * k * len(scan.labels or [0]):
-            held = [_best(Scored.joined(held), k)]
-    return (scored := Scored.joined(held)).rows(scored.order(k), scan.labels) if held else []
+    def _collapsed(self) -> Iterator[Scored]:
+        """A fragment that a filter hides still joins the others."""
+        from keyratio.querying.collapsing import Phrases
 
+        whole, settings = Scored.joined(list(self.parts())), self._view.manifest.settings
+        repeated = whole.take(np.flatnonzero(whole.f_nu > max(min(settings.floor, 2), 1)))
+        phrases = Phrases(repeated, self._filters.order or settings.ngrams[1])
+        parts = map(self._sift, whole.in_order(512))
+        return (part.take(np.flatnonzero(phrases.first_of_theirs(part))) for part in parts)
 
-def _best(scored: Scored, k: int) -> Scored:
-    if k and not scored.places.any():
-        scored = scored.take(np.flatnonzero(scored.scores >= np.partition(scored.scores, -k)[-k]))
-    return scored.take(scored.order(k))
-
-
-def ranked(scan: Scan, memory: int) -> Iterator[Any]:
-    """Read all the parts now, and return their rows in order. What does not fit waits in temporary files."""
-    held: list[Scored] = []
-    spilled: list[IO[bytes]] = []
-    read_back = partial(_read_back, Row if scan.labels is None else LabelledRow)
-    for part in scan.parts:
-        if 4 * sum(part.nbytes for part in held) > memory:  # joining and sorting take room too
-            spilled.append(_spill(Scored.joined(held).in_order(scan.labels)))
-            held = []
-        if len(spilled) == _FAN_IN:
-            spilled = [_spill(heapq.merge(*map(read_back, spilled), key=rank))]
-        held.append(part)
-    last = Scored.joined(held).in_order(scan.labels) if held else ()
-    return iter(heapq.merge(last, *map(read_back, spilled), key=rank))
-
-
-def _spill(rows: Iterable[Any]) -> IO[bytes]:
-    from tempfile import TemporaryFile
-
-    file, rows = TemporaryFile(), iter(rows)  # noqa: SIM115
-    while some := list(islice(rows, 256)):
-        file.write(msgpack.packb(some))
-    return file
+    def _best_phrases(self, k: int | None) -> Scored:
+        held = []
+        for part in self._collapsed():
+            held.append(part)
+            if self._is_one and k is not None and sum(map(len, held)) >= k:
+                break
+        return (whole := Scored.joined(held)).take(whole.order(k))
 
 
-def _read_back(row_type: Any, file: IO[bytes]) -> Iterator[Any]:
-    with file:
-        file.seek(0)
-        for some in msgpack.Unpacker(file, read_size=1 << 16, use_list=False, max_buffer_size=0):
-            yield from map(row_type._make, some)
+def trending(request: Request, k: int | None, during: During | None, view: View, whole: Snapshot) -> Ranking:
+    view.label_id(request.query.label)
+    window, part = view.during(whole, view.periods_in(None)[-1] if during is None else during)
+    if label_name(request.query.label) not in window.manifest.labels:
+        none = np.empty(0, np.int64)
+        return Layout(None, (none, none, False) if request.stats else None).ranking(Scored.joined([]))
+    return Scan(window, part, request, whole).top(k)

@@ -1,36 +1,35 @@
-"""Scoring documents: the mean ratio over a document's n-grams."""
+"""Scoring and classifying documents, from Python and from files."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import heapq
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyratio.errors import InputError
-from keyratio.estimators import RATIOS
-from keyratio.kernel.probing import Probes, of_ngrams
-from keyratio.kernel.rows import Integers
-from keyratio.querying.view import Ask, Scores, View
-from keyratio.reading.feeding import Feed
-from keyratio.reading.options import Reading
-from keyratio.reading.records import Records, python_chunks
-from keyratio.reading.source import NO_STAMP, Source
-from keyratio.reading.understanding import Understood
-from keyratio.settings import Settings
+from keyratio.columns import Strings
+from keyratio.errors import UsageError
+from keyratio.formatting.listing import Listing
+from keyratio.frames import Frame
+from keyratio.kernel.lookup.probing import of_ngrams
+from keyratio.labels import Label
+from keyratio.querying.documents import Documents, Walk, unlabelled_sources
+from keyratio.querying.query import Query, Scores
+from keyratio.querying.ranking import check_k
+from keyratio.querying.view import View
+from keyratio.querying.weighing import SHORTNESS, Classifier, Scorer, rows_in
+from keyratio.reading.finding import Paths
 from keyratio.storage.snapshot import Snapshot
-from keyratio.wording import counted, printable
-from keyratio.writing.intake import located, log
-
-UNSEEN = 0.5  # stands for an f_de of 0, so that one key cannot make a document's score infinite
-CHUNK_BYTES = 256 << 10
-RESULT_NAMES = ("score", "matches", "ngrams")
 
 Opener = Callable[[Callable[[View, Snapshot], Any]], Any]  # runs a function on the last commit
 
 
 class Evidence(NamedTuple):
-    """A key behind a document's score. The shares of all its keys add up to that score."""
+    """A key behind a document's score."""
 
     key: tuple[str, ...]
     score: float
@@ -40,101 +39,134 @@ class Evidence(NamedTuple):
     share: float
 
 
-class _AnyLabel(dict[str, int]):
-    def __missing__(self, name: str) -> int:
-        return 1
+class _Judge:
+    """Each batch of documents is judged by the last commit."""
 
+    def __init__(self, opener: Opener, prepare: Callable[[View], Any]) -> None:
+        self._opener, self._prepare, self._last = opener, prepare, (None, None)
+        view = opener(lambda view, _: self._ready(view) and view)
+        self._settings, self._budget = view.manifest.settings, view.budget
 
-class Documents:
-    """A batch of records in one token buffer."""
+    def _ready(self, view: Any) -> Any:
+        if (last := self._last)[0] is not view:
+            last = self._last = view, self._prepare(view)
+        return last[1]
 
-    def __init__(self, reading: Opener, ask: Ask) -> None:
-        self.settings: Settings = reading(lambda view, _: view.question(ask) and view.manifest.settings)
-        self.tokens = self.settings.new_tokens(_AnyLabel(), keep_text=True)
+    def _ask(self, action: Callable[[Any, Snapshot], Any]) -> Any:
+        return self._opener(lambda view, snapshot: action(self._ready(view), snapshot))
 
-    def load(self, records: Records, source: Source, on_bad: Callable[[], None] | None = None) -> None:
-        self.tokens.clear()
-        self.feed = Feed(records.singly() if records.singly else records, self.tokens, source.reading, 1 << 60)
-        for line, fault in filter(None, self.feed):
-            if not source.reading.skip_bad:
-                raise located(source, line, fault)
-            if on_bad:
-                on_bad()
+    def _listing(self, paths: Paths, on_bad: Any, options: dict[str, Any], judge: Any, select: Any = iter) -> Listing:
+        sources = unlabelled_sources(paths, options)
 
-    def _look_up(self, reading: Opener, ask: Ask) -> tuple[Probes, Integers, Integers, Scores]:
-        probes = of_ngrams(self.tokens, *self.settings.ngrams)
-        question, (f_nu, f_de) = reading(
-            lambda view, snapshot: (asked := view.question(ask), view.find(snapshot, probes, asked))
-        )
-        floored = np.maximum(f_de, UNSEEN) if ask.estimator in RATIOS else f_de
-        return probes, f_nu, f_de, question.scores(f_nu, floored, probes.column("order"))
-
-    def score(self, reading: Opener, ask: Ask) -> tuple[Scores, Integers, Integers]:
-        """Each document's score, its n-grams that score other than 0, and all its n-grams."""
-        probes, _, _, scores = self._look_up(reading, ask)
-        ends = np.maximum.accumulate(self.feed.ends).astype(np.uint64)
-        owners = np.searchsorted(ends, probes.column("offset"), "right")
-        sums, matches, ngrams = (np.bincount(owners, weights, len(ends)) for weights in (scores, scores != 0, None))
-        return sums / np.maximum(ngrams, 1), matches.astype(np.int64), ngrams
-
-    def explain(self, reading: Opener, ask: Ask) -> list[Evidence]:
-        probes, f_nu, f_de, scores = self._look_up(reading, ask)
-        scoring = np.flatnonzero(scores)
-        _, firsts, repeats = np.unique(probes.column("key")[scoring], return_index=True, return_counts=True)
-        evidence = []
-        for at, count in zip(scoring[firsts].tolist(), repeats.tolist(), strict=True):
-            score = float(scores[at])
-            evidence.append(
-                Evidence(probes.words(at), score, int(f_nu[at]), int(f_de[at]), count, score * count / probes.count)
+        def work(documents: Documents) -> Frame:
+            columns, is_wanted = judge(documents)
+            is_wanted = is_wanted & np.isin(documents.places, documents.records.blanks, invert=True)
+            results = Frame(len(is_wanted), columns).take(np.flatnonzero(is_wanted))
+            return documents.records.own_fields(documents.source.name_shown, documents.places[is_wanted]).with_columns(
+                results.columns
             )
+
+        frames = Walk(self._settings, self._budget, on_bad).over_files(sources, work)
+        return Listing(select(frames), Frame(0, self._no_results), self._budget)
+
+    _no_results: dict[str, Any]
+
+
+class Scoring(_Judge):
+    def __init__(self, opener: Opener, label: Label, options: Mapping[str, Any]) -> None:
+        query, is_mean = Query.of(label, options), options.get("estimator") is not None
+        if "lam" in options and not is_mean:
+            raise UsageError("lam belongs to the estimators l2 and elastic; name one, or leave lam out")
+        super().__init__(opener, lambda view: Scorer(view, query, is_mean))
+        self._no_results = {"score": np.empty(0), "matches": np.empty(0, np.int64), "ngrams": np.empty(0, np.int64)}
+
+    def _columns(self, documents: Documents) -> dict[str, Any]:
+        return dict(self._ask(lambda scorer, snapshot: scorer.score(snapshot, documents.tokens)))
+
+    def of_texts(self, texts: Iterable[Any]) -> Scores:
+        parts = Walk(self._settings, self._budget).over_texts(texts, lambda some: self._columns(some)["score"])
+        return np.concatenate([np.empty(0), *parts])
+
+    def of_files(self, paths: Paths, top: int | None, min_score: float | None, on_bad: Any, options: Any) -> Listing:
+        check_k(top, "top")
+        if min_score is not None and (not isinstance(min_score, int | float | np.number) or math.isnan(min_score)):
+            raise UsageError(f"min_score must be a number, not {min_score!r}")
+        best, least = _Best(sys.maxsize if top is None else top), -math.inf if min_score is None else min_score
+
+        def judge(documents: Documents) -> tuple[dict[str, Any], Any]:
+            scores = (columns := self._columns(documents))["score"]
+            return columns, (scores >= least) & (scores > best.bar)
+
+        return self._listing(paths, on_bad, options, judge, iter if top is None else best.among)
+
+    def explain(self, text: Any) -> list[Evidence]:
+        def work(documents: Documents) -> list[Evidence]:
+            return list(self._opener(lambda view, last: _evidence(self._ready(view), view, last, documents)))
+
+        [evidence] = Walk(self._settings, self._budget, keep_text=True).over_texts([text], work)
         return sorted(evidence, key=lambda item: (-item.share, -item.f_nu, item.key))
 
 
-_PYTHON = Source("", Reading(), "", NO_STAMP)
+def _evidence(scorer: Scorer, view: View, snapshot: Snapshot, documents: Documents) -> list[Evidence]:
+    probes = of_ngrams(documents.tokens, *view.manifest.settings.ngrams)
+    keys, firsts, repeats = np.unique(probes.column("key"), return_index=True, return_counts=True)
+    rows, orders = rows_in(view, snapshot, documents.tokens, scorer.sides.floor)
+    (values, f_nu, f_de), at = scorer.weigh(rows, orders), np.searchsorted(keys, rows.distinct)
+    scores = values if scorer.is_mean else np.exp(values)
+    shares = values * repeats[at] / probes.count if scorer.is_mean else values / (len(keys) + SHORTNESS)
+    columns = (column[values != 0].tolist() for column in (firsts[at], scores, f_nu, f_de, repeats[at], shares))
+    return [Evidence(probes.words(first), *rest) for first, *rest in zip(*columns, strict=True)]
 
 
-def _loaded(documents: Documents, texts: Iterable[Any]) -> Iterator[Documents]:
-    """Documents are gathered between snapshots, since their iterator is the user's code."""
-    for chunk in python_chunks(texts, None, CHUNK_BYTES):
-        documents.load(chunk.load() if chunk.load else Records.of_faults([]), _PYTHON)
-        yield documents
+class _Best:
+    """The records with the highest scores; of equal ones, the earliest. One must be above the `bar` to get in."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self.bar = count, -math.inf if count else math.inf
+
+    def among(self, frames: Iterator[Frame | None]) -> Iterator[Frame]:
+        kept: list[tuple[float, int, dict[str, Any]]] = []
+        seen = 0
+        for frame in filter(None, frames):
+            scores = list(frame.columns.values())[-3]
+            best = np.argsort(-scores, kind="stable")[: self._count]
+            for entry in zip(scores[best].tolist(), (-seen - best).tolist(), frame.take(best).dicts(), strict=True):
+                (heapq.heappush if len(kept) < self._count else heapq.heappushpop)(kept, entry)
+            seen, self.bar = seen + frame.size, kept[0][0] if len(kept) == self._count > 0 else self.bar
+        yield Frame.of_dicts(record for *_, record in sorted(kept, reverse=True))
 
 
-def score_texts(reading: Opener, texts: Iterable[Any], ask: Ask) -> Scores:
-    return np.concatenate([some.score(reading, ask)[0] for some in _loaded(Documents(reading, ask), texts)])
+class Classifying(_Judge):
+    def __init__(self, opener: Opener) -> None:
+        super().__init__(opener, Classifier)
+        self._no_results = {"predicted": Strings.of([]), "margin": np.empty(0)}
 
+    def _best(self, documents: Documents) -> tuple[list[str], Any, Scores]:
+        return self._ask(lambda one, snapshot: (one.labels, *one.classify(snapshot, documents.tokens)))  # type: ignore[no-any-return]
 
-def explain(reading: Opener, text: Any, ask: Ask) -> list[Evidence]:
-    return next(_loaded(Documents(reading, ask), [text])).explain(reading, ask)
+    def of_texts(self, texts: Iterable[Any]) -> list[str]:
+        parts = Walk(self._settings, self._budget).over_texts(texts, self._best)
+        return [labels[place] for labels, places, _ in parts for place in places.tolist()]
 
+    def weights(self, texts: Iterable[Any]) -> Scores:
+        """A row for each document, and a column for each label in order of name."""
 
-def score_sources(
-    reading: Opener, sources: Sequence[Source], ask: Ask, on_bad: Callable[[], None] | None
-) -> Iterator[dict[str, Any]]:
-    documents, understood, unmatched = Documents(reading, ask), Understood(), 0
-    for source in sources:
-        with source.open(documents.settings, CHUNK_BYTES, whole_records=True) as reader:
-            for records in (chunk.load() for chunk in reader.chunks() if chunk and chunk.load):
-                if records.table:
-                    raise InputError(
-                        f"{source.path}: a table of counts holds no documents to score; use `keyratio get`"
-                    )
-                unmatched += records.unmatched
-                for note in understood.see(understood.sample(source, records, documents.settings)):
-                    log.warning("%s", printable(note))
-                documents.load(records, source, on_bad)
-                columns = (column.tolist() for column in documents.score(reading, ask))
-                for at, (fields, *results) in enumerate(zip(documents.feed.records.fields(), *columns, strict=False)):
-                    if fields is not None and at not in documents.feed.faults and not records.leaves_out(at):
-                        yield _with_results(fields, results)
-    understood.require_used(sources)
-    if unmatched:
-        log.warning("skipped %s that --pattern does not match", counted(unmatched, "line"))
+        def weigh(documents: Documents, classifier: Classifier, snapshot: Snapshot) -> Scores:
+            every = np.empty((len(documents.places), len(classifier.labels)))
+            classifier.classify(snapshot, documents.tokens, every)
+            return every
 
+        none = self._ask(lambda classifier, _: np.empty((0, len(classifier.labels))))
+        walk = Walk(self._settings, self._budget)
+        return np.concatenate([none, *walk.over_texts(texts, lambda some: self._ask(partial(weigh, some)))])
 
-def _with_results(fields: dict[str, Any], results: Sequence[Any]) -> dict[str, Any]:
-    for name, result in zip(RESULT_NAMES, results, strict=True):
-        while name in fields:  # the record's own field keeps its name
-            name = f"keyratio_{name}"
-        fields[name] = result
-    return fields
+    def of_files(self, paths: Paths, on_bad: Any, options: dict[str, Any]) -> Listing:
+        def judge(documents: Documents) -> tuple[dict[str, Any], Any]:
+            labels, places, leads = self._best(documents)
+            distinct, codes = np.unique(places, return_inverse=True)
+            return {
+                "predicted": Strings.of([labels[at] for at in distinct.tolist()]).take(codes),
+                "margin": leads,
+            }, True
+
+        return self._listing(paths, on_bad, options, judge)

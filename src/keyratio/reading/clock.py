@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from keyratio.columns import Coded, Strings, is_valid
+from keyratio.columns import Coded, Strings, as_arrow_strings, is_valid
 from keyratio.errors import BadRecord
-from keyratio.kernel.rows import Integers
+from keyratio.kernel.counting.rows import Integers
 from keyratio.labels import is_missing
 from keyratio.periods import UNITS
 from keyratio.reading.options import Reading
-from keyratio.reading.patterns import as_arrow_strings
 from keyratio.reading.records import Records
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -45,8 +44,8 @@ def set_periods(records: Records, reading: Reading) -> None:
     starts = hours.astype("datetime64[h]").astype(f"datetime64[{_NUMPY_UNITS[reading.per]}]")
     firsts = np.flatnonzero(np.append(True, starts[1:] != starts[:-1])) if len(starts) else hours
     distinct, codes = np.unique(starts[firsts], return_inverse=True)
-    names = np.array([str(start)[: UNITS[reading.per]] for start in distinct], object)
-    records.periods = list(zip([*firsts[1:].tolist(), len(starts)], names[codes].tolist(), strict=False))
+    each = np.repeat(codes.astype(np.int32), np.diff(firsts, append=len(starts)))
+    records.periods = Coded(each, np.arange(len(each) + 1), [str(start)[: UNITS[reading.per]] for start in distinct])
 
 
 def _at_once(times: Any) -> Integers | None:

@@ -9,9 +9,10 @@ from typing import Any
 
 import msgpack
 
+from keyratio.columns import decoded
 from keyratio.errors import BadRecord
 from keyratio.reading.binaries import COLUMNAR_MAGICS, PARQUET_MAGIC
-from keyratio.reading.formats import Dialect, Format, decoded, last_line_end
+from keyratio.reading.formats import Dialect, Format, last_line_end
 from keyratio.reading.formats.conll import looks_tagged
 from keyratio.reading.lookalikes import refuse_lookalikes
 from keyratio.reading.names import live_name
@@ -25,8 +26,8 @@ _CLASSES = {  # imported when needed, since some bring pyarrow
     "conll": "conll.Conll",
     "jsonl": "jsons.JsonLines",
     "json": "jsons.Json",
-    "csv": "tables.Table",
-    "tsv": "tables.Table",
+    "csv": "tables.Delimited",
+    "tsv": "tables.Delimited",
     "parquet": "columnar.Parquet",
     "arrow": "columnar.Arrow",
     "pattern": "patterned.Patterned",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,16 @@ from numpy.typing import NDArray
 
 from keyratio.columns import Coded, Faults, bounds_of, owners, ranges
 from keyratio.errors import BadRecord
-from keyratio.kernel.feeding import Feeder
-from keyratio.kernel.rows import Integers
-from keyratio.kernel.tokens import Tokens
+from keyratio.kernel.counting.rows import Integers
+from keyratio.kernel.text.feeding import Feeder
+from keyratio.kernel.text.tokens import Tokens
 from keyratio.labels import label_names
 from keyratio.periods import NO_PERIOD
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records
 
 Tag = tuple[int, int, int, int]  # its prefix, its type's number, and the labels of its left and right contexts
+Event = tuple[int, BadRecord] | None
 
 
 class TagCodes(dict[Any, Tag]):
@@ -43,87 +45,77 @@ class TagCodes(dict[Any, Tag]):
 
 
 class Feed:
-    """Iterate to put the records in the buffer. It gives each bad record's line and fault, in order, and None
-    whenever the buffer's weight has passed `limit` and must be emptied. A skipped record leaves nothing behind.
-
-    Records with times go to a buffer for each period, which `another` makes. `period` names the one that is full.
+    """Iterate to put the records in the buffer. It gives each bad record's line and fault, and None whenever the
+    buffer must be emptied: when its weight has passed `limit`, or its `period` ends. A skipped record leaves
+    nothing behind, and unless bad records are skipped, just those before the first have been fed when it is given.
     """
 
-    ends: Integers  # the size of the buffer's text after each record
-
-    def __init__(
-        self,
-        records: Records,
-        tokens: Tokens,
-        reading: Reading,
-        limit: int,
-        another: Callable[[], Tokens] | None = None,
-    ) -> None:
-        self.period, self._another = records.periods[0][1] if records.periods else NO_PERIOD, another
-        self.buffers = {self.period: tokens}
+    def __init__(self, records: Records, tokens: Tokens, reading: Reading, limit: int) -> None:
         self.records, self._tokens, self._reading, self._limit = records, tokens, reading, limit
+        self.period = NO_PERIOD
         self.is_torn = False  # part of the bad record has left the buffer
 
-    def __iter__(self) -> Iterator[tuple[int, BadRecord] | None]:
+    def __iter__(self) -> Iterator[Event]:
         records, tokens, limit = self.records, self._tokens, self._limit
-        self._fill_to = (
-            limit if records.singly or limit < 1 << 17 else limit // 3
-        )  # less, so that it stays in the cache
+        fill_to = limit if records.singly or limit < 1 << 17 else limit // 3  # less, so that it stays in the cache
         faults = self.faults = dict(records.faults)
         shared = np.array([tokens.label_ids[name] for name in self._reading.labels], np.uint16)
         labels, label_bounds = _label_ids(records.labels, records.texts.size, tokens.label_ids, faults)
         if records.singly and (len(shared) > 1 or len(records.texts.strings.data) > 4 * limit):
             yield from self._singly(records.singly())
             return
-        self.ends = np.zeros(records.texts.size, np.int64)
         new_feeder = partial(Feeder, records.texts, labels, label_bounds, shared, *self._tags())
-        if (
-            self._reading.skip_bad
-            and not records.singly
-            and _may_be_cut(records, len(shared), label_bounds, self._fill_to)
-        ):
-            tokens.resume(records.context)
-            for event in self._run(new_feeder(self._refused(), self.ends, bool(records.context))):
-                self.buffers[self.period].clear() if event is None else None  # a trial, which finds the faults
-            for buffer in self.buffers.values():
-                buffer.clear()
-        if records.context:
-            tokens.resume(records.context)
-        for event in self._run(new_feeder(self._refused(), self.ends, bool(records.context))):
+        order = self._order = records.kept()
+        periods = None if records.periods is None else records.periods.codes[order]
+        is_shuffled = periods is not None and bool((periods[1:] < periods[:-1]).any())
+        skips = self._reading.skip_bad
+        if is_shuffled or (skips and not records.singly and _may_be_cut(records, len(shared), label_bounds, fill_to)):
+            for event in self._run(new_feeder, None, fill_to):  # a trial, which finds the faults
+                tokens.clear() if event is None else None
+            tokens.clear()
+        if periods is not None and is_shuffled:
+            stop = len(order) if skips else min(self._places_of_faults(), default=len(order))
+            by_period = np.argsort(periods[:stop], kind="stable")
+            order[:stop], periods[:stop] = order[by_period], periods[by_period]
+        for event in self._run(new_feeder, periods, fill_to):
             if event and records.singly:
                 yield from self._singly(records.singly())
                 return
             yield event
 
-    def _singly(self, records: Records) -> Iterator[tuple[int, BadRecord] | None]:
+    @property
+    def fed(self) -> Integers:
+        """The records that went into the buffer, one for each of its documents."""
+        return np.delete(self._order, self._places_of_faults())
+
+    def _singly(self, records: Records) -> Iterator[Event]:
         self.records = records
         return iter(self)
 
-    def _refused(self) -> NDArray[np.uint8]:
-        left_out = self.records.is_left_out
-        refused = np.zeros(self.records.texts.size, np.uint8) if left_out is None else left_out.astype(np.uint8) * 2
-        refused[list(self.faults)] |= 1
-        return refused
+    def _places_of_faults(self) -> list[int]:
+        return np.flatnonzero(np.isin(self._order, list(self.faults))).tolist() if self.faults else []
 
-    def _run(self, feeder: Feeder) -> Iterator[tuple[int, BadRecord] | None]:
-        for end, period in self.records.periods or [(self.records.texts.size, NO_PERIOD)]:
-            self.period = period
-            if self.period not in self.buffers:
-                assert self._another
-                self.buffers[self.period] = self._another()
-            while feeder.record < end:
-                try:
-                    feeder.fill(self.buffers[self.period], self._fill_to, end)
-                except BadRecord as fault:
-                    self.faults[feeder.record], self.is_torn = fault, feeder.is_midway
-                if feeder.record == end:
-                    break
-                if feeder.record in self.faults and not self.records.leaves_out(feeder.record):
-                    error = self.faults[feeder.record]
-                    yield self.records.line_of(feeder.record) + error.line, error
-                    feeder.skip()
+    def _run(self, new_feeder: Callable[..., Feeder], periods: NDArray[Any] | None, limit: int) -> Iterator[Event]:
+        records, order = self.records, self._order
+        feeder = new_feeder(order, records.earlier is not None, records.singly is not None)
+        if records.earlier:
+            self._tokens.resume(*records.earlier)
+        changes = [] if periods is None else (np.flatnonzero(np.diff(periods)) + 1).tolist()
+        for start, stop in pairwise(sorted({0, *changes, *self._places_of_faults(), len(order)})):
+            if records.periods and periods is not None and self.period != records.periods.values[periods[start]]:
+                yield from [None] * (start > 0)
+                self.period = records.periods.values[periods[start]]
+            while feeder.place < stop:
+                if (fault := self.faults.get(int(order[feeder.place]))) is None:
+                    try:
+                        feeder.fill(self._tokens, limit, stop)
+                    except BadRecord as error:
+                        self.faults[int(order[feeder.place])], self.is_torn = error, feeder.is_midway
+                    else:
+                        yield from [None] * (feeder.place < stop)
                 else:
-                    yield None
+                    yield records.line_of(int(order[feeder.place])) + fault.line, fault
+                    feeder.skip()
 
     def _tags(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         records, codes = self.records, TagCodes(self._tokens.label_ids, self._reading.contexts)

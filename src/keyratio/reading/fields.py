@@ -13,7 +13,7 @@ import numpy as np
 
 from keyratio.columns import Coded, Faults, Texts, as_arrow, bounds_of, is_list, is_valid, unnested
 from keyratio.errors import BadRecord
-from keyratio.kernel.rows import Integers
+from keyratio.kernel.counting.rows import Integers
 from keyratio.labels import label_names
 from keyratio.reading.options import LABEL_NAMES, SPANS_NAMES, TAGS_NAMES, TEXT_NAMES, Reading, choices, plain
 from keyratio.reading.records import Records

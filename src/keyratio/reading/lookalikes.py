@@ -10,8 +10,8 @@ from contextlib import suppress
 from itertools import dropwhile, pairwise
 from typing import Any
 
+from keyratio.columns import decoded
 from keyratio.errors import BadRecord
-from keyratio.reading.formats import decoded
 from keyratio.reading.options import LABEL_NAMES, plain
 
 _COUNT_LAST, _COUNT_FIRST = re.compile(r"(\S.*?)[ \t,;]+(\d+)"), re.compile(r"(\d+)[ \t,;]+(\S.*)")

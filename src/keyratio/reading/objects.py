@@ -10,8 +10,9 @@ import numpy as np
 
 from keyratio.columns import Coded, Faults, Texts
 from keyratio.errors import BadRecord
-from keyratio.kernel.feeding import MORE_TEXT, MORE_TOKEN, TEXT, TOKEN
-from keyratio.kernel.strings import Packer
+from keyratio.frames import Frame
+from keyratio.kernel.text.feeding import MORE_TEXT, MORE_TOKEN, TEXT, TOKEN
+from keyratio.kernel.text.strings import Packer
 from keyratio.labels import is_missing
 from keyratio.reading.fields import (
     Path,
@@ -42,14 +43,16 @@ class Several(list[Any]):
 
 def python_records(values: Iterable[Any], line_of: Callable[[int], int], reading: Reading) -> Records:
     """The same columns, from records that do not fit Arrow's: bad ones, ones of differing shapes, and spans."""
-    packer, labels, times = Packer(), [], []
+    packer, labels, times, kept, blanks = Packer(), [], [], [], []
     used: dict[str, str] = {}
     faults: Faults = {}
     marks: list[int] = []
     tags: dict[Any, int] = {}
     conditions: dict[str, list[Any]] = {name: [] for name in reading.conditions}
     for record, value in enumerate(values):
-        fields = {} if value is BLANK or isinstance(value, BadRecord) else as_fields(value, reading)
+        fields = {} if value is BLANK or isinstance(value, BadRecord) else _as_fields(value, reading)
+        kept.append(fields)
+        blanks += [record] * (value is BLANK)
         paths = find_paths(tuple(fields), reading)
         for name, path in paths.where.items():
             fields = _narrowed(fields, path, reading.conditions[name])
@@ -73,6 +76,7 @@ def python_records(values: Iterable[Any], line_of: Callable[[int], int], reading
             )
     records = Records(Texts.of_packer(packer, faults), line_of, faults, _coded(labels), used=used, times=times)
     records.marks, records.tags = np.array(marks, np.int32) if tags else None, [*tags]
+    records.fields, records.blanks = lambda: Frame.of_dicts(kept), blanks
     keep_where(records, {name: _coded(column) for name, column in conditions.items()}, reading)
     return records
 
@@ -82,7 +86,7 @@ def _coded(column: list[Any]) -> Coded | None:
     return Coded.of_values([None if value is ABSENT else value for value in column]) if is_there else None
 
 
-def as_fields(value: Any, reading: Reading) -> dict[str, Any]:
+def _as_fields(value: Any, reading: Reading) -> dict[str, Any]:
     return value if isinstance(value, dict) else {text_choices(reading)[0]: value}
 
 

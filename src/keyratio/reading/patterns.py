@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from keyratio.columns import Strings, bounds_of, is_valid
+from keyratio.columns import Strings, as_arrow_strings, is_valid
 from keyratio.errors import UsageError
-from keyratio.kernel.strings import joined
 
 PLACEHOLDER = "□"
 
@@ -22,16 +21,6 @@ _SYNTAX = re.compile(
 )
 _TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-?]{0,61}|\()[@-~]")
 _REST_OF_LINE = re.compile(r"\(\?P<text>\.\*\)\$?$")
-
-
-def as_arrow_strings(strings: Strings) -> Any:
-    offsets = bounds_of(strings.stops - strings.starts)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(joined(strings, b""))]
-    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
-
-
-def _one_empty_string() -> Strings:
-    return Strings(b"", np.zeros(1, np.int64), np.zeros(1, np.int64))
 
 
 def _refusal(option: str, regex: str, error: Exception) -> UsageError:
@@ -60,7 +49,7 @@ class Pattern:
         self._regex = f"{plain[: last[0].end()]})" if self._takes_rest else plain
         self._regex = self._regex if self.names else f"(?P<_>{plain})"
         try:
-            pc.extract_regex_span(as_arrow_strings(_one_empty_string()), self._regex)
+            pc.extract_regex_span(as_arrow_strings(Strings.of([""])), self._regex)
         except pa.ArrowInvalid as error:
             raise _refusal("--pattern", regex, error) from None
 
@@ -106,7 +95,7 @@ def masked(strings: Strings, masks: tuple[str, ...]) -> Strings:
 
 def check_mask(mask: str) -> None:
     try:
-        matches_nothing = next(masked(_one_empty_string(), (mask,)).each())
+        matches_nothing = next(masked(Strings.of([""]), (mask,)).each())
     except pa.ArrowInvalid as error:
         raise _refusal("--mask", mask, error) from None
     if matches_nothing:

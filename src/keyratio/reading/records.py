@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from keyratio.columns import Coded, Column, Faults, Texts, as_arrow, as_text
+from keyratio.columns import Coded, Column, Faults, Strings, Texts, as_arrow, as_text
 from keyratio.errors import BadRecord, UsageError
-from keyratio.kernel.rows import Rows
-from keyratio.kernel.strings import Packer
+from keyratio.frames import Frame
+from keyratio.kernel.counting.rows import Integers, Rows
+from keyratio.kernel.text.strings import Packer
 from keyratio.reading.stream import Position
 
 MAX_RECORD = 16 << 20
 
 
-class CountTable(NamedTuple):
+class Frequencies(NamedTuple):
     """Ready-made counts. `totals` is by order, with the occurrences of unlisted keys again in place 0."""
 
     labels: tuple[str, ...]
@@ -38,9 +39,11 @@ class Records:
     labels: Coded | None = None
     marks: NDArray[np.int32] | None = None  # for each string, its place among the tags, or -1
     tags: Sequence[Any] = ()  # as they are spelled; or ("<" or ">", type) for the edges of a span
-    context: Sequence[str] = ()  # the tokens just before, where a long line was cut
-    table: CountTable | None = None
-    fields: Callable[[], Iterable[dict[str, Any] | None]] = list  # None for a blank line
+    earlier: tuple[Sequence[str], object] | None = None  # for a piece of a line: the tokens before it, and its keys met
+    frequencies: Frequencies | None = None
+    fields: Callable[[], Frame] | None = None  # all that the records hold
+    blanks: Sequence[int] = ()  # lines that hold no record
+    as_written: Strings | None = None  # plain text, with the line ends that `texts` may have lost
     lines_into: Callable[[int, int], int] = lambda record, string: 0  # from a record's first line to a string's
     singly: Callable[[], Records] | None = None  # if many lines stand as one record: the same, one by one
     is_left_out: NDArray[np.bool_] | None = None  # by --where or --pattern
@@ -49,10 +52,20 @@ class Records:
     used: dict[str, str] = field(default_factory=dict)  # by option: the field that it led to, given or not
     notes: list[str] = field(default_factory=list)
     times: Any = None  # Strings, an Arrow array or a list
-    periods: list[tuple[int, str]] | None = None  # for each run of records in one period: where it stops, and its name
+    periods: Coded | None = None  # their names, in order
 
     def is_blank(self, record: int) -> bool:
         return bool(self.texts.bounds[record] == self.texts.bounds[record + 1])
+
+    def kept(self) -> Integers:
+        return np.arange(self.texts.size) if self.is_left_out is None else np.flatnonzero(~self.is_left_out)
+
+    def own_fields(self, file: str, places: Integers) -> Frame:
+        """Of some records. Lines and sentences have no fields to know them by, so they get their file's name."""
+        frame = self.fields().take(places) if self.fields else Frame(len(places))
+        if self.format in ("text", "conll", "pattern", "fasttext"):
+            frame.columns = {"file": Strings.of([file]).take(np.zeros_like(places))} | frame.columns
+        return frame
 
     def leaves_out(self, record: int) -> bool:
         return self.is_left_out is not None and bool(self.is_left_out[record])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from keyratio import remote
-from keyratio.errors import Changed, InputError
+from keyratio.errors import BadRecord, Changed, InputError
 from keyratio.reading.formats import Dialect, Format
 from keyratio.reading.options import Reading
 from keyratio.reading.reader import Reader
@@ -88,6 +88,10 @@ class Source(NamedTuple):
     def name(self) -> str:
         return self.real.rpartition("/")[2]
 
+    @property
+    def name_shown(self) -> str:
+        return "<stdin>" if self.path == STDIN else self.real if remote.is_url(self.path) else self.path
+
     def _stamp_now(self) -> Stamp:
         with suppress(OSError):
             return Source.at(self.path, self.reading).stamp
@@ -160,3 +164,8 @@ class Source(NamedTuple):
 
 def unreadable(error: OSError) -> InputError:
     return InputError(f"{error.filename}: {error.strerror}; check the path and its permissions")
+
+
+def located(source: Source, line: int, fault: BadRecord) -> InputError:
+    cause = str(fault).replace("not valid UTF-8", f"not valid {source.reading.encoding.upper()}")
+    return InputError(f"{source.name_shown}:{line}: {cause}" if source.path else f"document {line}: {cause}")

@@ -16,7 +16,7 @@ from xxhash import xxh3_64
 
 from keyratio import remote
 from keyratio.errors import BadRecord, Error, InputError
-from keyratio.kernel.boundaries import count_lines
+from keyratio.kernel.text.boundaries import count_lines
 from keyratio.reading import decoding
 from keyratio.reading.binaries import COLUMNAR_MAGICS, refuse_binary
 from keyratio.reading.options import Reading

@@ -1,4 +1,4 @@
-"""Hashing ready-made counts into tables."""
+"""Hashing ready-made counts."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from numbers import Real
 from typing import Any
 
 from keyratio.errors import BadRecord
-from keyratio.kernel.rows import SEPARATOR, Rows
-from keyratio.kernel.tokens import Tokens
-from keyratio.reading.records import CountTable
+from keyratio.kernel.counting.rows import SEPARATOR, Rows
+from keyratio.kernel.text.keys import spell_key
+from keyratio.kernel.text.tokens import Tokens
+from keyratio.reading.records import Frequencies
 from keyratio.settings import MAX_COUNT, MAX_ORDER, Settings
 from keyratio.wording import counted
 
 
 class Tabulator:
-    """Hashes (key, count) pairs into tables."""
+    """Hashes (key, count) pairs."""
 
     def __init__(self, settings: Settings, labels: tuple[str, ...]) -> None:
         self._settings, self._labels = settings, labels
@@ -31,12 +32,12 @@ class Tabulator:
 
     def add(self, key: str | Sequence[str], count: Any) -> None:
         count = _whole(count, f"the count of {key!r:.60}")
-        hashed, order, text = self._tokens.key(key)
+        hashed, order, text = spell_key(self._tokens, key)
         if isinstance(key, str) and self._settings.tokenizer != "chars":
             self._tokens.clear()
             self._tokens.add(key)
             if self._tokens.count == order:  # the same tokens, or ones that only normalising sets apart
-                hashed, order, text = self._tokens.key(self._tokens.words(0, order))
+                hashed, order, text = spell_key(self._tokens, self._tokens.words(0, order))
             else:
                 self._foreign += 1
         if not order:
@@ -79,10 +80,10 @@ class Tabulator:
             self._pending[order] += unlisted
             self._pending[0] += unlisted
 
-    def table(self) -> CountTable:
-        """What was added since the last table."""
+    def frequencies(self) -> Frequencies:
+        """What was added since the last call."""
         keys, counts, texts = zip(*self._entries, strict=True) if self._entries else ((), (), ())
-        table = CountTable(
+        table = Frequencies(
             self._labels, Rows.from_unsorted(keys, counts, texts), self._pending, self._first_keys, self._foreign
         )
         self._entries, self._pending = [], [0] * (MAX_ORDER + 1)

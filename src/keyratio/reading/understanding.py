@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from keyratio.columns import decoded
 from keyratio.errors import BadRecord, InputError
-from keyratio.kernel.feeding import TOKEN
+from keyratio.kernel.text.feeding import TOKEN
 from keyratio.labels import label_names
 from keyratio.reading.fields import are_tags
-from keyratio.reading.formats import decoded
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records
 from keyratio.reading.source import Source
@@ -43,6 +45,7 @@ class Sample(NamedTuple):
     used: tuple[tuple[str, str], ...] = ()
     labels: frozenset[str] = frozenset()
     foreign_keys: int = 0
+    unmatched: int = 0  # lines
     first: Sequence[dict[str, list[str]]] = ()
     doubts: Sequence[str] = ()
 
@@ -52,15 +55,23 @@ class Understood:
 
     def __init__(self) -> None:
         self.used: set[str] = set()
-        self.foreign_keys = 0
+        self.foreign_keys = self.unmatched = self.skipped = 0
         self._told: set[str] = set()
         self.samples: dict[tuple[Any, ...], Sample] = {}  # the first of each kind
         self._labels: dict[tuple[Any, ...], set[str]] = defaultdict(set)
 
+    @classmethod
+    def of(cls, samples: Iterable[Sample]) -> Understood:
+        understood = cls()
+        for sample in samples:
+            understood.see(sample)
+        return understood
+
     def sample(self, source: Source, records: Records, settings: Settings) -> Sample:
         """Thread-safe."""
-        foreign_keys = records.table.foreign_keys if records.table else 0
+        foreign_keys = records.frequencies.foreign_keys if records.frequencies else 0
         sample = Sample(source.path, records.format, tuple(records.used.items()), foreign_keys=foreign_keys)
+        sample = sample._replace(unmatched=records.unmatched)
         if source.path.lower().endswith(".xlsx"):
             sample = sample._replace(format="xlsx", used=tuple(pair for pair in sample.used if pair[0] != "separator"))
         if sample[1:3] in self.samples:
@@ -73,6 +84,7 @@ class Understood:
         self.used.update(option for option, _ in sample.used)
         self.used.update(["encoding"] if sample.format not in ("parquet", "arrow", "xlsx") else [])
         self.foreign_keys += sample.foreign_keys
+        self.unmatched += sample.unmatched
         self._labels[sample[1:3]] |= sample.labels
         self.samples.setdefault(sample[1:3], sample)
         new = [doubt for doubt in sample.doubts if doubt not in self._told]
@@ -82,10 +94,14 @@ class Understood:
     def summaries(self) -> list[Sample]:
         """One sample for each kind, which stands for all."""
         samples = [
-            sample._replace(labels=frozenset(self._labels[kind]), foreign_keys=0)
+            sample._replace(labels=frozenset(self._labels[kind]), foreign_keys=0, unmatched=0)
             for kind, sample in self.samples.items()
         ]
-        return [samples[0]._replace(foreign_keys=self.foreign_keys), *samples[1:]] if samples else []
+        return (
+            [samples[0]._replace(foreign_keys=self.foreign_keys, unmatched=self.unmatched), *samples[1:]]
+            if samples
+            else []
+        )
 
     def kinds(self) -> list[Kind]:
         return [
@@ -129,8 +145,8 @@ def look_like_sentences(tokens: Any) -> bool:
 
 def first_records(records: Records, reading: Reading, settings: Settings) -> list[dict[str, list[str]]]:
     records = records.singly() if records.singly else records
-    if records.table:
-        return [{"tokens": key, "labels": list(reading.labels)} for key in records.table.first_keys]
+    if records.frequencies:
+        return [{"tokens": key, "labels": list(reading.labels)} for key in records.frequencies.first_keys]
     kept = (at for at in range(records.texts.size) if at not in records.faults and not records.leaves_out(at))
     shown = (_shown(records, at, reading, settings) for at in islice(kept, 100))
     return list(islice((record for record in shown if record["tokens"]), _SHOWN_RECORDS))
@@ -172,6 +188,10 @@ def doubts(records: Records, reading: Reading, settings: Settings) -> Iterator[s
         remedy = f"--text-field {shlex.quote(f'{name}.*')}" if name else "add_many, which takes a list of texts"
         yield f"{SENTENCES}; to count each as a text, use {remedy}"
     if is_tokens and records.marks is None and reading.tags_field is None and reading.contexts != "none":
-        fields = (item for record in islice(records.fields(), 20) for item in (record or {}).items())
+        fields = (
+            item
+            for record in records.own_fields("", np.arange(min(records.texts.size, 20))).dicts()
+            for item in record.items()
+        )
         for name in {name for name, value in fields if are_tags(value) and set(value) != {"O"}}:
             yield f"the tags in the field {name!r} were not used; to use them, pass --tags-field {shlex.quote(name)}"

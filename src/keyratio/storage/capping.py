@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from keyratio.kernel.rows import Rows, hash_ranges, merge
-from keyratio.kernel.sketching import fold_block
-from keyratio.storage.manifest import BLOCK_BYTES, LABELLED, LEDGER, SKETCH, TABLE, TOTALS, Manifest, Run
+from keyratio.kernel.blocks.sketching import fold_block
+from keyratio.kernel.counting.rows import Rows, hash_ranges, merge
+from keyratio.storage.manifest import BLOCK_BYTES, LABELLED, LEDGER, REMAINDERS, SKETCH, TABLE, Manifest, Run
 from keyratio.storage.snapshot import Snapshot
 from keyratio.storage.staging import Blocks, RunWriter, Stage
 
@@ -27,18 +27,18 @@ def sketch_ranges(manifest: Manifest) -> list[tuple[int, int]]:
 
 def fold(stage: Stage, manifest: Manifest, cap: int) -> None:
     """Fold the oldest unpromoted totals into a new sketch and drop the weakest candidates, in place."""
-    old_totals = list(manifest.runs[TOTALS])
+    old_totals = list(manifest.runs[REMAINDERS])
     recent: list[Run] = []
     while old_totals and sum(run.nbytes for run in [old_totals[-1], *recent]) <= cap * RECENT_SHARE:
         recent.insert(0, old_totals.pop())
-    sketch, candidates, debts = (RunWriter(stage, kind) for kind in (SKETCH, LABELLED, TOTALS))
+    sketch, candidates, debts = (RunWriter(stage, kind) for kind in (SKETCH, LABELLED, REMAINDERS))
     block_ranges = sketch_ranges(manifest)
     per_step = max(1, len(block_ranges) * stage.budget.step // (2 * manifest.nbytes(*LEDGER)))
 
     def fold_step(snapshot: Snapshot, first: int) -> tuple[Blocks, Blocks, Blocks]:
         ranges = block_ranges[first : first + per_step]
         low, high = ranges[0][0], ranges[-1][1]
-        remainders = _unpromoted(snapshot, snapshot.read(TOTALS, low, high, old_totals))
+        remainders = _unpromoted(snapshot, snapshot.read(REMAINDERS, low, high, old_totals))
         labelled = _unpromoted(snapshot, snapshot.read(LABELLED, low, high))
         room = cap * CANDIDATE_SHARE * len(ranges) / len(block_ranges)
         kept = _strongest(labelled, room, snapshot.manifest)
@@ -56,7 +56,7 @@ def fold(stage: Stage, manifest: Manifest, cap: int) -> None:
         candidates.extend(kept)
         debts.extend(owed)
         stage.flush_if_full()
-    manifest.runs |= {TOTALS: recent + debts.runs(), LABELLED: candidates.runs(), SKETCH: sketch.runs()}
+    manifest.runs |= {REMAINDERS: recent + debts.runs(), LABELLED: candidates.runs(), SKETCH: sketch.runs()}
     manifest.exact = False
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from keyratio.budget import MB
 from keyratio.children import ChildCrashed, ChildFailed, run_in_child
 from keyratio.errors import Error
-from keyratio.kernel.rows import TOTAL, Rows, merge, totalled
+from keyratio.kernel.counting.rows import TOTAL, Rows, merge, totalled
 from keyratio.storage.capping import sketch_ranges
 from keyratio.storage.connection import Connection
 from keyratio.storage.manifest import CHECKPOINTS, FILES, KINDS, TABLE, UNLISTED

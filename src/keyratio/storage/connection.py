@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 import lmdb
 
 from keyratio.errors import DamagedError, StoreError, UsageError
-from keyratio.storage.environment import DATA_FILE, Environment, acquire
+from keyratio.storage.environment import DATA_FILE, Environment, acquire, data_file
 from keyratio.storage.manifest import MANIFEST_KEY, RUN_PREFIX, Manifest, Run, block_key
 from keyratio.storage.snapshot import Snapshot
 
 StrPath = str | os.PathLike[str]
 Result = TypeVar("Result")
+
+LMDB_MAGIC = b"\xde\xc0\xef\xbe"
 
 _DAMAGE = (
     lmdb.CorruptedError,
@@ -37,6 +39,15 @@ def resolve(path: StrPath) -> Path:
     if re.match(r"[a-zA-Z][\w+.-]+:(?:/|:)", os.fspath(path)):
         raise UsageError(f"{path}: a store cannot live at a URL; give a path on a local disk")
     return Path(os.path.realpath(path))
+
+
+def is_store(path: StrPath) -> bool:
+    """By its first bytes. It may be damaged."""
+    with suppress(OSError):
+        if (data := data_file(Path(path))).is_file():
+            with data.open("rb") as file:
+                return file.read(20).endswith(LMDB_MAGIC)
+    return False
 
 
 @contextmanager

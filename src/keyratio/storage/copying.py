@@ -8,19 +8,17 @@ from pathlib import Path
 
 from keyratio.budget import Budget
 from keyratio.errors import LockedError
-from keyratio.kernel.rows import Rows
-from keyratio.kernel.sketching import fold_block
+from keyratio.kernel.blocks.sketching import fold_block
+from keyratio.kernel.counting.rows import Rows
 from keyratio.replacing import put_in_place
 from keyratio.storage.capping import sketch_ranges
 from keyratio.storage.connection import Connection, explained
 from keyratio.storage.creation import exclusive, new_store, scratch_store
 from keyratio.storage.draft import Draft
 from keyratio.storage.environment import DATA_FILE
-from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, PERIOD_KINDS, SKETCH, TABLE, TOTALS
+from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, PERIOD_KINDS, REMAINDERS, SKETCH, TABLE
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import RunWriter
-
-LMDB_MAGIC = b"\xde\xc0\xef\xbe"
 
 
 def freeze(
@@ -79,8 +77,8 @@ def _fingerprint(path: Path) -> bytes:
 
 def _copy(snapshot: Snapshot, draft: Draft) -> None:
     draft.manifest = snapshot.manifest.without_runs()
-    ranges = ranges_for(snapshot.manifest.nbytes(TOTALS, LABELLED), draft.stage.budget.step)
-    draft.write_run(TOTALS, ((*bounds, snapshot.remainders(*bounds)) for bounds in ranges))
+    ranges = ranges_for(snapshot.manifest.nbytes(REMAINDERS, LABELLED), draft.stage.budget.step)
+    draft.write_run(REMAINDERS, ((*bounds, snapshot.remainders(*bounds)) for bounds in ranges))
     for kind in (LABELLED, TABLE):
         ranges = ranges_for(snapshot.manifest.nbytes(kind), draft.stage.budget.step)
         draft.write_run(kind, ((*bounds, snapshot.read(kind, *bounds)) for bounds in ranges))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from keyratio.budget import Budget
 from keyratio.errors import UsageError
-from keyratio.kernel.rows import LAST_KEY, TOTAL, Rows
+from keyratio.kernel.counting.rows import LAST_KEY, TOTAL, Rows
 from keyratio.periods import NO_PERIOD
 from keyratio.settings import MAX_COUNT
 from keyratio.storage import news
@@ -23,9 +23,9 @@ from keyratio.storage.manifest import (
     LABELLED,
     LEDGER,
     PERIOD_KINDS,
+    REMAINDERS,
     SUMS,
     TABLE,
-    TOTALS,
     Manifest,
     Run,
     add_totals,
@@ -110,9 +110,9 @@ class Draft:
     def _migrate(self) -> None:
         """Format 1 has whole totals where format 2 has remainders. One transaction swaps the runs."""
         if self.manifest.format < FORMAT:
-            ranges = ranges_for(self.manifest.nbytes(TOTALS, LABELLED), self.stage.budget.step)
+            ranges = ranges_for(self.manifest.nbytes(REMAINDERS, LABELLED), self.stage.budget.step)
             self.write_run(
-                TOTALS, self.stage.map(self.manifest, lambda old, ends: (*ends, old.remainders(*ends)), ranges)
+                REMAINDERS, self.stage.map(self.manifest, lambda old, ends: (*ends, old.remainders(*ends)), ranges)
             )
             self.manifest.format = FORMAT
             self.stage.flush(self.manifest)
@@ -130,7 +130,13 @@ class Draft:
             4 * labelled > sum(fresh.totals.get(TOTAL, [])[1:]) or self.manifest.nbytes(TABLE) > self.stage.budget.tally
         )
         self._is_table_behind |= is_costly and not is_last and self.manifest.settings.max_ledger is None
-        kinds = [TOTALS, LABELLED] if self._is_table_behind else [TOTALS, LABELLED, TABLE] if keep_ledger else [TABLE]
+        kinds = (
+            [REMAINDERS, LABELLED]
+            if self._is_table_behind
+            else [REMAINDERS, LABELLED, TABLE]
+            if keep_ledger
+            else [TABLE]
+        )
         sizes = self._write(self.manifest, fresh.steps, kinds)
         for name, part in fresh.periods:
             self._add_to_period(name, part)
@@ -149,7 +155,7 @@ class Draft:
             if (first := first_outweighed([run.nbytes for run in book.runs[kind]])) is not None:
                 self._rewrite(book, kind, first)
         sums = Rows.from_table(fresh.totals)
-        self._write(book, fresh.steps, [TOTALS, LABELLED])
+        self._write(book, fresh.steps, [REMAINDERS, LABELLED])
         book.runs[SUMS] += self.new_run(SUMS, [(0, LAST_KEY, sums)])
         self.put_period(name, book)
 
@@ -173,7 +179,7 @@ class Draft:
         def encode(step: Step) -> tuple[dict[str, Blocks], int]:
             fresh = step.load()
             sizes.append(len(fresh[1]))
-            rows, gained = {TOTALS: fresh[0], LABELLED: fresh[1]}, 0
+            rows, gained = {REMAINDERS: fresh[0], LABELLED: fresh[1]}, 0
             if TABLE in writers:
                 rows[TABLE], gained = self.stage.connection.read(
                     lambda old: table_change(old, *fresh, step.low, step.high), before
@@ -238,7 +244,7 @@ class Draft:
                 require_no_overdraft(self.stage, manifest, sound, [self.window(list(manifest.periods))])
         self.drop_empty_labels(self._withdrawn)
         if manifest.exact and manifest.nbytes(*LEDGER) > (manifest.settings.max_ledger or math.inf):
-            for kind in (TOTALS, LABELLED):  # rows that cancel must not be what pushes the ledger over its cap
+            for kind in (REMAINDERS, LABELLED):  # rows that cancel must not be what pushes the ledger over its cap
                 self._rewrite(manifest, kind)
             self._fold_if_due()
 

@@ -19,7 +19,7 @@ import lmdb
 
 from keyratio import system
 from keyratio.errors import DamagedError, LockedError, StoreError, UsageError
-from keyratio.kernel.pages import tree_is_sound
+from keyratio.kernel.blocks.pages import tree_is_sound
 from keyratio.storage.gate import Gate, holding
 
 Result = TypeVar("Result")

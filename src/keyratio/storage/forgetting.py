@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from keyratio.kernel.rows import TOTAL, Rows
+from keyratio.kernel.counting.rows import TOTAL, Rows
 from keyratio.storage.draft import Contribution, Draft, Step
-from keyratio.storage.manifest import LABELLED, TOTALS, Manifest
+from keyratio.storage.manifest import LABELLED, REMAINDERS, Manifest
 from keyratio.storage.snapshot import Snapshot, ranges_for
 
 Change = Callable[[Snapshot, int, int], tuple[Rows, Rows]]
@@ -51,5 +51,5 @@ def _negated(book: Manifest, labels: list[int]) -> dict[int, list[int]]:
 
 
 def _steps(draft: Draft, book: Manifest, change: Change) -> Iterator[Step]:
-    for low, high in ranges_for(book.nbytes(TOTALS, LABELLED), draft.stage.budget.step):
+    for low, high in ranges_for(book.nbytes(REMAINDERS, LABELLED), draft.stage.budget.step):
         yield Step(low, high, partial(draft.stage.connection.read, partial(change, low=low, high=high), book))  # type: ignore[call-arg]

@@ -12,8 +12,8 @@ import msgpack
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from keyratio.errors import DamagedError, StoreError
-from keyratio.kernel.rows import LAST_KEY, TOTAL
-from keyratio.kernel.tokens import GIVEN, SPLIT_HERE
+from keyratio.kernel.counting.rows import LAST_KEY, TOTAL
+from keyratio.kernel.text.tokens import GIVEN, SPLIT_HERE
 from keyratio.settings import MAX_ORDER, Settings
 from keyratio.storage.layered import Layered
 
@@ -27,14 +27,14 @@ RUN_PREFIX = b"r"
 CHECKPOINTS = "c"
 FILES = "f"
 
-TOTALS, LABELLED, SKETCH, TABLE = KINDS = ("totals", "labelled", "sketch", "table")
-LEDGER = (TOTALS, LABELLED, SKETCH)
+REMAINDERS, LABELLED, SKETCH, TABLE = KINDS = ("remainders", "labelled", "sketch", "table")
+LEDGER = (REMAINDERS, LABELLED, SKETCH)
 SUMS = "sums"  # a period's totals, as rows whose key is the order
-PERIOD_KINDS = (TOTALS, LABELLED, SUMS)
+PERIOD_KINDS = (REMAINDERS, LABELLED, SUMS)
 _LAYERED = ("labels", "totals", "periods")
 
 # With LMDB's 16-byte header, whole pages. Look-ups want small blocks, and bulk writes large ones.
-BLOCK_BYTES = {TOTALS: 16_368, LABELLED: 16_368, SKETCH: 4080, TABLE: 4080, SUMS: 4080}
+BLOCK_BYTES = {REMAINDERS: 16_368, LABELLED: 16_368, SKETCH: 4080, TABLE: 4080, SUMS: 4080}
 
 UNLISTED = 0  # the place, in a label's totals by order, for occurrences whose keys were never given
 
@@ -135,6 +135,7 @@ class Manifest:
             records.append((BASE_KEY, seal([self.base, *bases])))
         fields = vars(self) | {name: list(getattr(self, name).changes.items()) for name in _LAYERED}
         del fields["format"], fields["is_window"]
+        assert self.format == FORMAT
         fields |= {"settings": vars(self.settings), "hash": HASH}
         return [*records, (MANIFEST_KEY, MAGIC + self.format.to_bytes(4, "little") + seal(fields))]
 
@@ -151,6 +152,7 @@ class Manifest:
         if (algorithm := fields.pop("hash")) != HASH:
             raise StoreError(f"its keys are hashed with {algorithm}, not {HASH}; upgrade keyratio")
         if version == 1:
+            fields["runs"][REMAINDERS] = fields["runs"].pop("totals")
             fields |= {"provenance": SPLIT_HERE | GIVEN, "label_limit": max(fields["labels"].values(), default=0) + 1}
         fields["settings"] = Settings(**fields["settings"] | {"ngrams": tuple(fields["settings"]["ngrams"])})
         fields["runs"] = {kind: list(map(Run._make, runs)) for kind, runs in fields["runs"].items()}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgpack
 import numpy as np
 
-from keyratio.kernel.rows import Rows, merge
+from keyratio.kernel.counting.rows import Rows, merge
 
 MOST_BYTES = 12 << 10
 _MOST_COMMITS = 32

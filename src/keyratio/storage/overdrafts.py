@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from keyratio.errors import UsageError
-from keyratio.kernel.rows import SEPARATOR, TOTAL, Keys, Mask, Rows, merge, totalled
-from keyratio.storage.manifest import LABELLED, TOTALS, Manifest, add_totals
+from keyratio.kernel.counting.rows import SEPARATOR, TOTAL, Keys, Mask, Rows, merge, totalled
+from keyratio.storage.manifest import LABELLED, REMAINDERS, Manifest, add_totals
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import Stage
 
@@ -18,7 +18,7 @@ def require_no_overdraft(stage: Stage, book: Manifest, published: set[int], apar
 
     Only the draft's final sums matter, so neither the order of a batch's calls nor its spills do.
     """
-    fresh = {kind: [run for run in book.runs[kind] if run.id not in published] for kind in (TOTALS, LABELLED)}
+    fresh = {kind: [run for run in book.runs[kind] if run.id not in published] for kind in (REMAINDERS, LABELLED)}
 
     def check(snapshot: Snapshot, bounds: tuple[int, int]) -> None:
         changes = totalled(*(snapshot.read(kind, *bounds, runs, text=False) for kind, runs in fresh.items()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from keyratio.kernel.rows import TOTAL, Keys, Rows, distinct, merge, totalled
+from keyratio.kernel.counting.rows import TOTAL, Keys, Rows, distinct, merge, totalled
 from keyratio.storage.manifest import LABELLED, TABLE
 from keyratio.storage.snapshot import Snapshot
 

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from keyratio.errors import DamagedError
-from keyratio.kernel import blocks, sketching
-from keyratio.kernel.rows import LAST_KEY, TOTAL, Integers, Keys, Rows, hash_ranges, merge, totalled
+from keyratio.kernel.blocks import sketching
+from keyratio.kernel.blocks.ranges import WITH_COUNTS, WITH_LABELS, WITH_TEXT, Range, hopeful_rows, read_keys
+from keyratio.kernel.counting.rows import LAST_KEY, TOTAL, Integers, Keys, Rows, hash_ranges, merge, totalled
 from keyratio.settings import MAX_ORDER
 from keyratio.storage.layered import Layered
 from keyratio.storage.manifest import (
     CHECKPOINTS,
     LABELLED,
+    REMAINDERS,
     RUN_PREFIX,
     SKETCH,
     SUMS,
     TABLE,
-    TOTALS,
     Manifest,
     Run,
     block_key,
@@ -126,11 +127,11 @@ class Snapshot:
         )
         floor = floor if len(ranges) == 1 else -1
         parts = [part.under(detail, *labels, floor) if labels else part.rows(detail) for part in ranges]
-        return merge(parts, labelled=kind != TOTALS)
+        return merge(parts, labelled=kind != REMAINDERS)
 
-    def _ranges(self, runs: Sequence[Run], low: int, high: int) -> list[blocks.Range]:
+    def _ranges(self, runs: Sequence[Run], low: int, high: int) -> list[Range]:
         overlaps = ((run.id, max(low, run.low), min(high, run.high)) for run in runs)
-        return [blocks.Range(self.fetch, run, first, last) for run, first, last in overlaps if first <= last]
+        return [Range(self.fetch, run, first, last) for run, first, last in overlaps if first <= last]
 
     def select(self, kind: str, keys: Keys, runs: Sequence[Run] | None = None, *, text: bool = True) -> Rows:
         """The summed rows of sorted, distinct keys."""
@@ -141,13 +142,13 @@ class Snapshot:
                 parts.append(self.read(kind, low, high, [run], text=text).among(keys))
             else:
                 inside = Rows(keys, keys.view(np.int64)).between(run.low, run.high).keys
-                parts.append(blocks.read_keys(self.fetch, run.id, _detail(kind, text), inside))
-        return merge(parts, labelled=kind != TOTALS)
+                parts.append(read_keys(self.fetch, run.id, _detail(kind, text), inside))
+        return merge(parts, labelled=kind != REMAINDERS)
 
     def remainders(self, low: int, high: int) -> Rows:
         """What each key's total has beyond the sum of its counts under labels."""
         runs: list[Run] | None = None if self.manifest.format == 1 else []
-        return self._as_remainders(self.read(TOTALS, low, high), self.read(LABELLED, low, high, runs, text=False))
+        return self._as_remainders(self.read(REMAINDERS, low, high), self.read(LABELLED, low, high, runs, text=False))
 
     def ledger(self, low: int, high: int, *, text: bool = True) -> tuple[Rows, Rows]:
         return self.remainders(low, high), self.read(LABELLED, low, high, text=text)
@@ -173,7 +174,7 @@ class Snapshot:
         """Table rows, from all the labelled rows of some keys; or of `keys`, of which some may have none."""
         keys = labelled.distinct if keys is None else keys
         parts = [
-            self._as_remainders(self.select(TOTALS, keys), labelled),
+            self._as_remainders(self.select(REMAINDERS, keys), labelled),
             *(rows.among(keys) for rows in fresh_remainders),
         ]
         if self.manifest.runs[SKETCH]:
@@ -183,8 +184,20 @@ class Snapshot:
 
     def from_ledger(self, low: int, high: int, floor: int) -> Rows:
         """The rows that the table would hold if counts above `floor` were promoted."""
-        labelled = merge(blocks.hopeful_rows(self._ranges(self.manifest.runs[LABELLED], low, high), low, high, floor))
+        labelled = merge(hopeful_rows(self._ranges(self.manifest.runs[LABELLED], low, high), low, high, floor))
         return self.with_totals(labelled.among(labelled.exceeding(floor)))
+
+    def _is_in_table(self, floor: int) -> bool:
+        return floor >= self.manifest.settings.floor and not self.manifest.is_window
+
+    def scanned_bytes(self, floor: int) -> int:
+        return self.manifest.nbytes(TABLE if self._is_in_table(floor) else LABELLED)
+
+    def rows_of(self, keys: Keys, floor: int) -> Rows:
+        """Table rows with no text, for at least those of some keys that have a count above `floor`."""
+        if self._is_in_table(floor):
+            return self.select(TABLE, keys, text=False)
+        return self.with_totals(self.select(LABELLED, keys, text=False), keys=keys)
 
     def scan(
         self, floor: int, step: int, labels: tuple[int, int] | None = None
@@ -193,8 +206,8 @@ class Snapshot:
 
         Given two `labels`, rows under others may be left out.
         """
-        in_table = floor >= self.manifest.settings.floor and not self.manifest.is_window
-        for ends in ranges_for(self.manifest.nbytes(TABLE if in_table else LABELLED), step):
+        in_table = self._is_in_table(floor)
+        for ends in ranges_for(self.scanned_bytes(floor), step):
             yield (
                 ends,
                 self.read(TABLE, *ends, labels=labels, floor=floor) if in_table else self.from_ledger(*ends, floor),
@@ -202,4 +215,4 @@ class Snapshot:
 
 
 def _detail(kind: str, text: bool) -> int:
-    return blocks.WITH_COUNTS if kind == TOTALS else blocks.WITH_TEXT if text else blocks.WITH_LABELS
+    return WITH_COUNTS if kind == REMAINDERS else WITH_TEXT if text else WITH_LABELS

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from keyratio.budget import Budget
-from keyratio.kernel import blocks
-from keyratio.kernel.rows import LAST_KEY, Rows
+from keyratio.kernel.blocks import encoding
+from keyratio.kernel.counting.rows import LAST_KEY, Rows
 from keyratio.storage.connection import Connection
 from keyratio.storage.manifest import BLOCK_BYTES, RUN_PREFIX, Manifest, Run, block_key
 from keyratio.storage.snapshot import Snapshot
@@ -85,11 +85,11 @@ class RunWriter:
         self._high = 0
 
     def encode(self, rows: Rows, low: int, high: int) -> Blocks:
-        return blocks.encode(rows, self.id, low, high, self._block_bytes)
+        return encoding.encode(rows, self.id, low, high, self._block_bytes)
 
     def extend(self, encoded: Blocks) -> None:
         self._held += encoded
-        if self._nbytes or len(encoded[0][1]) > blocks.HEADER_BYTES:  # a run with no rows is never stored
+        if self._nbytes or len(encoded[0][1]) > encoding.HEADER_BYTES:  # a run with no rows is never stored
             self._stage.put([(block_key(RUN_PREFIX, self.id, high), data) for high, data in self._held])
             self._stage.begun.add(self.id)
             self._nbytes += size_of(self._held)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from keyratio.kernel.rows import LAST_KEY
-from keyratio.storage.manifest import KINDS, LABELLED, TABLE, TOTALS, Manifest, Run
+from keyratio.kernel.counting.rows import LAST_KEY
+from keyratio.storage.manifest import KINDS, LABELLED, REMAINDERS, TABLE, Manifest, Run
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import Blocks, RunWriter, Stage, size_of
 
@@ -18,7 +18,7 @@ SAMPLE_BYTES = 32 << 10
 def merge_due_runs(stage: Stage, manifest: Manifest) -> None:
     """Merge runs of the last commit's `manifest`, in place. Each step is published."""
     merged = False
-    for kind in (TOTALS, LABELLED, TABLE):
+    for kind in (REMAINDERS, LABELLED, TABLE):
         if (first := _first_due(stage, manifest, kind, manifest.runs[kind])) is not None:
             _merge(stage, manifest, kind, first, publish=True)
             merged = True
@@ -27,7 +27,7 @@ def merge_due_runs(stage: Stage, manifest: Manifest) -> None:
 
 def merge_spills(stage: Stage, manifest: Manifest, keep: set[int]) -> None:
     """Merge a draft's own runs, but for those in `keep`. No reader waits on them, so many may gather first."""
-    for kind in (TOTALS, LABELLED, TABLE):
+    for kind in (REMAINDERS, LABELLED, TABLE):
         runs = manifest.runs[kind]
         fixed = sum(run.id in keep for run in runs)
         gathered = MOST_RUNS if manifest.settings.max_ledger is None else 1

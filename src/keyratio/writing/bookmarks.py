@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from keyratio.errors import InputError
-from keyratio.kernel.marking import line_marks, prefix_marks
+from keyratio.kernel.text.marking import line_marks, prefix_marks
 from keyratio.reading.formats import Dialect
 from keyratio.reading.options import Reading
 from keyratio.reading.source import NO_STAMP, Source, Stamp

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from keyratio.errors import Changed, InputError, UsageError
-from keyratio.kernel.tokens import SPLIT_HERE
+from keyratio.kernel.text.tokens import SPLIT_HERE
 from keyratio.reading.source import Source
 from keyratio.reading.understanding import Kind, foreign_keys_note
 from keyratio.storage.draft import require_periods
-from keyratio.wording import counted, printable
+from keyratio.wording import counted, warn
 from keyratio.writing import stretches
 from keyratio.writing.intake import Counted, Outcome, log
 from keyratio.writing.planning import IF_REWRITTEN, Planner, Round
@@ -161,7 +161,7 @@ class Ingestion:
 
     def _note(self, message: str) -> None:
         self.added.notes.append(message)
-        log.warning("%s", printable(message))
+        warn(message)
 
     def _note_waiting(self, path: str, cause: str) -> None:
         if cause:
@@ -248,7 +248,7 @@ class Ingestion:
         self.writer.add(outcome.entries)
         self._skipped += outcome.skipped
         self._periods.update(outcome.periods, (entry.period for entry in outcome.entries if entry.period))
-        self._unmatched += outcome.unmatched
+        self._unmatched += outcome.sample.unmatched
         for note in self._understood.see(outcome.sample):
             self._note(note)
         self._read_records, self._ends_to_come = True, outcome.companions + 1 if outcome.companions > 0 else 0

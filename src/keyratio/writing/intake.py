@@ -11,27 +11,25 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from keyratio.budget import Budget
-from keyratio.errors import BadRecord, InputError
-from keyratio.kernel.slabs import SlabMaker
-from keyratio.kernel.tokens import Tokens
+from keyratio.errors import InputError
+from keyratio.kernel.counting.sieving import Sieve
+from keyratio.kernel.counting.slabs import SlabMaker
+from keyratio.kernel.text.tokens import Tokens
 from keyratio.labels import LabelIds, WithoutLabels
 from keyratio.periods import current_period
 from keyratio.reading.feeding import Feed
 from keyratio.reading.records import Chunk
-from keyratio.reading.source import Source
-from keyratio.reading.stream import STDIN
+from keyratio.reading.source import Source, located
 from keyratio.reading.understanding import Sample, Understood
 from keyratio.settings import Settings
 from keyratio.threads import in_order
-from keyratio.wording import printable
+from keyratio.wording import warn
 from keyratio.writing.tally import Arena, Entry, Tally
 from keyratio.writing.visits import Event, Failed, Reached, Span, Work
 
 log = logging.getLogger("keyratio")
 
 _MOST_SLABS = 6
-_MOST_PERIODS = 64  # in one outcome, since even an empty slab takes room
-_PERIOD_BYTES = 12 << 10  # that each period of a chunk takes outside the tally
 _FILE_WEIGHT = 1024  # so that a parcel holds only so many
 
 
@@ -42,7 +40,6 @@ class Counted(NamedTuple):
     entries: list[Entry]
     bytes_read: int = 0
     skipped: int = 0
-    unmatched: int = 0
     sample: Sample = Sample()
     error: InputError | None = None
     is_torn: bool = False  # earlier entries hold a part of the bad record
@@ -59,13 +56,14 @@ Outcome = Counted | Reached | Failed | None
 
 @dataclass
 class Intake:
-    """`spill` empties a full tally. `new_maker` chooses which occurrences are kept; by default, all."""
+    """`spill` empties a full tally. `sieve` chooses which occurrences are kept; by default, all."""
 
     settings: Settings
     budget: Budget
     label_ids: LabelIds
     spill: Callable[[], None]
-    new_maker: Callable[[], SlabMaker] | None = None
+    sieve: Sieve | None = None
+    orders: tuple[int, int] | None = None  # by default, those of the settings
 
     def __post_init__(self) -> None:
         self.tally = Tally(self.label_ids, self.budget)
@@ -75,16 +73,12 @@ class Intake:
         self.chunk_size = max(1024, min(self.budget.chunk, self._limit // 8) // len(self.settings.orders) // characters)
         self.weight_limit = self.chunk_size // 2
         self.understood = Understood()
-        self.unmatched = 0  # lines, in `read`
-        self._held_bytes = self._period_bytes = 0
+        self._held_bytes = 0
         self.arena = Arena(self.budget)
         self._idle: list[tuple[Tokens, SlabMaker]] = []
 
     def add(self, entries: Iterable[Entry]) -> None:
-        if (
-            self.tally.nbytes >= max(self._limit - self._held_bytes - self._period_bytes, self._limit // 16)
-            or self.tally.is_too_wide
-        ):
+        if self.tally.nbytes >= max(self._limit - self._held_bytes, self._limit // 16) or self.tally.is_too_wide:
             self.spill()
         self.tally.extend(entries)
 
@@ -92,7 +86,7 @@ class Intake:
         self.tally, self.arena, self._idle = Tally(self.label_ids, self.budget), Arena(self.budget), []
 
     def workbench(self) -> tuple[Tokens, SlabMaker]:
-        maker = self.new_maker() if self.new_maker else SlabMaker(*self.settings.ngrams)
+        maker = SlabMaker(*self.orders or self.settings.ngrams, self.settings.count == "documents", self.sieve)
         return self.settings.new_tokens(self.label_ids), maker
 
     def _take_bench(self) -> tuple[Tokens, SlabMaker]:
@@ -161,61 +155,43 @@ class Intake:
         records, bench, reading = chunk.load(), self._take_bench(), source.reading
         counted = Counted(source, [], bytes_read, sample=self.understood.sample(source, records, self.settings))
         ids = WithoutLabels(self.label_ids, reading.dropped_labels) if reading.dropped_labels else self.label_ids
-        new_tokens, maker = partial(self.settings.new_tokens, ids), bench[1]
+        tokens, maker = (self.settings.new_tokens(ids), bench[1]) if reading.dropped_labels else bench
         usual = current_period(reading.per) if source.pipe and reading.per else reading.period
         met: set[int] = set()
+        part = counted.sample._replace(unmatched=0)  # the last outcome has the numbers
 
         def noted(entry: Entry, period: str) -> list[Entry]:
             met.update(entry.labels.tolist())
             return [] if (period := period or usual) in reading.dropped_periods else [entry._replace(period=period)]
 
-        tokens = new_tokens() if reading.dropped_labels else bench[0]
-        feed, skipped = Feed(records, tokens, reading, self.weight_limit, new_tokens), 0
+        feed, skipped = Feed(records, tokens, reading, self.weight_limit), 0
         for fault in feed:
             if fault is None:
-                yield counted._replace(entries=noted(self.entry(feed.buffers[feed.period], maker, sign), feed.period))
+                yield Counted(source, noted(self.entry(tokens, maker, sign), feed.period), bytes_read, sample=part)
             elif reading.skip_bad:
                 skipped += sign > 0
             else:
                 counted = counted._replace(error=located(source, *fault), is_torn=feed.is_torn)
                 break
-        in_flight = (len(feed.buffers) - 1) * _PERIOD_BYTES * (2 * self.budget.threads + 1)
-        self._period_bytes = min(in_flight, self._limit // 2)
-        entries: list[Entry] = []
-        for period in list(feed.buffers):
-            if len(entries) == _MOST_PERIODS:
-                yield counted._replace(entries=entries, error=None)
-                entries = []
-            entries += noted(self.entry(feed.buffers.pop(period), maker, sign), period)
-        if table := records.table:
+        entries = noted(self.entry(tokens, maker, sign), feed.period)
+        if table := records.frequencies:
             labels = tuple(name for name in table.labels if ids[name])
-            entries += noted(Entry.of_table(table._replace(labels=labels), self.label_ids, sign), usual)
+            entries += noted(Entry.of_frequencies(table._replace(labels=labels), self.label_ids, sign), usual)
         tokens.clear()
         self._idle.append(bench)
         sample = counted.sample._replace(labels=frozenset(self.label_ids.names[label] for label in met if label))
-        yield counted._replace(
-            entries=entries, skipped=skipped, unmatched=records.unmatched * (sign > 0), sample=sample
-        )
+        yield counted._replace(entries=entries, skipped=skipped, sample=sample if sign > 0 else part)
 
-    def read(self, spans: Iterable[Span], see: Callable[[Counted], None] | None = None) -> int:
-        """Count all the spans, or raise. Return the number of records skipped."""
-        skipped = 0
+    def read(self, spans: Iterable[Span], see: Callable[[Counted], None] | None = None) -> None:
+        """Count all the spans, or raise."""
         with closing(self.count(work for span in spans for work in span.work(self.settings, self.chunk_size))) as done:
             for counted in done:
                 if isinstance(counted, Counted):
                     if counted.error:
                         raise counted.error
                     self.add(counted.entries)
-                    skipped += counted.skipped
-                    self.unmatched += counted.unmatched
+                    self.understood.skipped += counted.skipped
                     for note in self.understood.see(counted.sample):
-                        log.warning("%s", printable(note))
+                        warn(note)
                     if see:
                         see(counted)
-        return skipped
-
-
-def located(source: Source, line: int, fault: BadRecord) -> InputError:
-    cause = str(fault).replace("not valid UTF-8", f"not valid {source.reading.encoding.upper()}")
-    place = f"{'<stdin>' if source.path == STDIN else source.path}:{line}" if source.path else f"document {line}"
-    return InputError(f"{place}: {cause}")

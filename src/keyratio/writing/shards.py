@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from keyratio.budget import Budget
-from keyratio.kernel.rows import TOTAL, Rows, merge
+from keyratio.kernel.counting.rows import TOTAL, Rows, merge
 from keyratio.labels import LabelIds
 from keyratio.periods import NO_PERIOD
 from keyratio.reading.understanding import Sample
@@ -91,10 +91,11 @@ def count_in_memory(
         return relabelling.joint, [relabelling.combine(some) for some in zip(*parts, strict=True)]
 
     intake = Intake(replace(settings, max_ledger=None), budget, LabelIds({}), spill)
-    skipped, ids = intake.read(spans), LabelIds({})  # numbered anew by name, so that a rerun numbers them alike
+    intake.read(spans)
+    understood, ids = intake.understood, LabelIds({})  # numbered anew by name, so that a rerun numbers them alike
     spill()
     joint, parts = joined(NO_PERIOD)
     periods = {name: joined(name) for name in list(drained)}
-    joint = replace(joint, skipped=skipped, unmatched=intake.unmatched, samples=intake.understood.summaries())
+    joint = replace(joint, skipped=understood.skipped, unmatched=understood.unmatched, samples=understood.summaries())
     joint.periods = {name: shard for name, (shard, _) in periods.items()}
     return joint, parts, {name: whole for name, (_, [whole]) in periods.items()}

@@ -16,17 +16,19 @@ from numpy.typing import NDArray
 
 from keyratio.budget import MB, Budget
 from keyratio.errors import UsageError
-from keyratio.kernel.reducing import reduce
-from keyratio.kernel.rows import TOTAL, Integers, Rows, hash_ranges, merge
-from keyratio.kernel.slabs import BUCKETS, Slab, release_freed_memory
-from keyratio.kernel.tokens import GIVEN, SPLIT_HERE
+from keyratio.kernel.counting.reducing import reduce
+from keyratio.kernel.counting.rows import TOTAL, Integers, Rows, hash_ranges, merge
+from keyratio.kernel.counting.slabs import BUCKETS, Slab
+from keyratio.kernel.memory import release_freed_memory
+from keyratio.kernel.text.tokens import GIVEN, SPLIT_HERE
 from keyratio.labels import LabelIds
 from keyratio.periods import NO_PERIOD
-from keyratio.reading.records import CountTable
+from keyratio.reading.records import Frequencies
 from keyratio.settings import MAX_COUNT, MAX_ORDER
 from keyratio.storage.draft import Contribution, Step
 
 _ROWS_OVERHEAD = 1024
+_LEAST_STEP = MB  # that is worth a thread
 
 
 class Arena:
@@ -99,7 +101,7 @@ class Entry(NamedTuple):
         return cls(slab.labels, slab.totals, 1, slab.nbytes, slab.reduced_bytes, slab)
 
     @classmethod
-    def of_table(cls, table: CountTable, label_ids: LabelIds, sign: int = 1) -> Entry:
+    def of_frequencies(cls, table: Frequencies, label_ids: LabelIds, sign: int = 1) -> Entry:
         labels = np.array([TOTAL, *(label_ids[name] for name in table.labels)], np.uint16)
         labelled = merge([table.rows.as_label(label) for label in labels[1:].tolist()])
         remainders = Rows(table.rows.keys, table.rows.counts * (2 - len(labels)))
@@ -170,7 +172,8 @@ class Tally:
         for entry in entries:
             sums[np.searchsorted(labels, entry.labels)] += entry.sign * entry.totals
         totals = dict(zip(labels.tolist(), sums.tolist(), strict=True))
-        wanted = sum(entry.reduced_bytes for entry in entries) // self._budget.step
+        size = sum(entry.reduced_bytes for entry in entries)
+        wanted = max(size // self._budget.step, min(size // _LEAST_STEP, 2 * self._budget.threads - 1))
         slabs, rows = [entry.slab for entry in entries if entry.slab], [entry.rows for entry in entries if entry.rows]
         return Contribution(
             {self._label_ids.names[label]: label for label in totals if label != TOTAL},

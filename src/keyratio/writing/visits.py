@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from keyratio.errors import Changed, InputError
-from keyratio.kernel.marking import prefix_marks
+from keyratio.kernel.text.marking import prefix_marks
 from keyratio.reading.formats import Dialect
 from keyratio.reading.reader import Reader
 from keyratio.reading.records import Chunk

@@ -11,8 +11,8 @@ from keyratio import interrupts
 from keyratio.budget import Budget
 from keyratio.checkpoints import Checkpoints
 from keyratio.errors import UsageError
-from keyratio.kernel.rows import TOTAL
-from keyratio.kernel.slabs import SlabMaker
+from keyratio.kernel.counting.rows import TOTAL
+from keyratio.kernel.counting.sieving import Sieve
 from keyratio.labels import LabelIds
 from keyratio.storage.connection import Connection
 from keyratio.storage.draft import Contribution, Draft
@@ -56,7 +56,8 @@ class Writer:
     @contextmanager
     def turn(
         self,
-        new_maker: Callable[[], SlabMaker] | None = None,
+        sieve: Sieve | None = None,
+        orders: tuple[int, int] | None = None,
         labels: Mapping[str, int] | None = None,
         *,
         resumable: bool = False,
@@ -70,7 +71,7 @@ class Writer:
         with self._turn_lock:
             manifest = self.connection.manifest()
             ids = LabelIds(labels) if labels else LabelIds(manifest.labels, manifest.label_limit)
-            self.intake = Intake(manifest.settings, self.budget, ids, self._make_room, new_maker)
+            self.intake = Intake(manifest.settings, self.budget, ids, self._make_room, sieve, orders)
             try:
                 self._turn_holder, self._resumable = threading.get_ident(), resumable
                 self.bookmarks, self.ngrams, self.labelled_rows = Bookmarks(self.connection), 0, 0

@@ -6,6 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from keyratio.kernel.counting.rows import Integers
+from keyratio.kernel.text import boundaries
 from keyratio.reading.options import Reading
 from keyratio.reading.records import MAX_RECORD, Chunk, Records
 from keyratio.reading.stream import HEAD_BYTES, Position
@@ -24,8 +28,8 @@ def last_line_end(data: bytes) -> int:
     return max(newline, data.rfind(b"\r", newline + 1, len(data) - 1)) + 1
 
 
-def decoded(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
+def lines_before(data: Any, places: Integers) -> Integers:
+    return np.searchsorted(boundaries.lines(data)[0], places, "right") - 1
 
 
 class Format:
@@ -91,6 +95,7 @@ class Format:
 
             records = records.singly() if records.singly else records
             records.texts = records.texts._replace(strings=masked(records.texts.strings, self.reading.mask))
+            records.as_written = None
         if self.reading.time_name:
             from keyratio.reading.clock import set_periods
 

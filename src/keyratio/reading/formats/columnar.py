@@ -15,6 +15,7 @@ from pyarrow._parquet import ParquetReader  # pyarrow.parquet is slow to import,
 
 from keyratio.columns import Strings, is_list
 from keyratio.errors import BadRecord
+from keyratio.frames import Frame
 from keyratio.reading import fields, objects
 from keyratio.reading.formats import Format
 from keyratio.reading.records import Chunk, Records
@@ -126,11 +127,11 @@ class Columnar(Format):
                 records, {name: fields.arrow_coded(batch, path) for name, path in paths.where.items()}, reading
             )
         except BadRecord:
-            records = objects.python_records(_as_dicts(batch), line.__add__, reading)
+            records = objects.python_records(_fields(batch).dicts(), line.__add__, reading)
         if classes and reading.class_names and records.labels:
             records.labels = records.labels._replace(values=list(map(named, records.labels.values)))
             records.used["class_names"] = ""
-        records.fields, records.notes = partial(_as_dicts, batch), notes
+        records.fields, records.notes = partial(_fields, batch), notes
         return self.finished(records)
 
 
@@ -196,14 +197,8 @@ def _opened(source: Any, **options: Any) -> Any:
     return file
 
 
-def _as_dicts(batch: Any) -> Iterator[dict[str, Any]]:
-    """Python has no nanoseconds, so such times become text."""
-    for some in (batch.slice(at, 256) for at in range(0, len(batch), 256)):
-        columns = (
-            column.cast("string") if getattr(column.type, "unit", "") == "ns" else column for column in some.columns
-        )
-        for row in zip(*(column.to_pylist() for column in columns), strict=True):
-            yield dict(zip(batch.schema.names, row, strict=True))
+def _fields(batch: Any) -> Frame:
+    return Frame(len(batch), dict(zip(batch.schema.names, batch.columns, strict=True)))
 
 
 def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
@@ -217,10 +212,9 @@ def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, si
         nbytes = file.metadata.row_group(group).total_byte_size
         most = rows = count
         if count * nbytes > _WORST_CASE_CHUNKS * size:
-            most = min(size * count // nbytes + 1, _FEW_ROWS)
-            if nbytes * _FEW_ROWS**2 < count * size:  # short rows, whose dictionary is cheap to look into
-                longest = _longest_repeated(file, source, group, columns)
-                most = min(size // _LEAST_ROW_BYTES, _WORST_CASE_CHUNKS * size // longest) + 1
+            most = size // _LEAST_ROW_BYTES + 1 if nbytes < count * size // _FEW_ROWS else size * count // nbytes + 1
+            if most > _FEW_ROWS:
+                most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
             rows = min(most, _FEW_ROWS)
         for batch in file.iter_batches(rows, [group], columns, use_threads=False):
             if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):

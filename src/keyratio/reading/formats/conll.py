@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice, pairwise
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyratio.columns import Coded, Strings, Texts, owners
+from keyratio.columns import Coded, Strings, Texts, bounds_of, decoded, owners
 from keyratio.errors import BadRecord
-from keyratio.kernel.boundaries import count_lines
-from keyratio.kernel.conll import token_lines
-from keyratio.reading.formats import UP_TO_BLANK_LINE, Dialect, Format, decoded
+from keyratio.frames import Frame
+from keyratio.kernel.text.boundaries import count_lines
+from keyratio.kernel.text.conll import token_lines
+from keyratio.kernel.text.strings import joined
+from keyratio.reading.formats import UP_TO_BLANK_LINE, Dialect, Format, lines_before
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records
 
@@ -170,11 +171,10 @@ class Conll(Format):
             cause = f"{decoded(text)!r:.60} lacks a token or a tag; separate the columns with tabs or spaces"
             records.faults.setdefault(record, BadRecord(cause, lines_into(record, string)))
 
-        def sentences() -> Iterator[dict[str, Any]]:
-            words, firsts = list(map(decoded, tokens.each())), starts[bounds[:-1]].tolist()
-            numbers = accumulate((count_lines(data[a:b]) for a, b in pairwise([0, *firsts])), initial=line)
-            for number, (first, stop) in zip(islice(numbers, 1, None), pairwise(bounds.tolist()), strict=True):
-                yield {"line": number, "text": " ".join(words[first:stop])}
+        def sentences() -> Frame:
+            ends = bounds_of(stops - starts + 1)[bounds]
+            text = Strings(joined(tokens, b" "), ends[:-1], ends[1:] - 1)
+            return Frame(len(bounds) - 1, {"line": line + lines_before(data, starts[bounds[:-1]]), "text": text})
 
         column = (
             f"the {layout.misc_key or 'NE'} attribute" if layout.in_misc else f"column {layout.tag + 1 or layout.width}"

@@ -10,10 +10,11 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from keyratio.columns import decoded
 from keyratio.errors import BadRecord
-from keyratio.kernel import boundaries
+from keyratio.kernel.text import boundaries
 from keyratio.reading.fields import no_such_field
-from keyratio.reading.formats import Dialect, decoded, last_line_end
+from keyratio.reading.formats import Dialect, last_line_end
 from keyratio.reading.formats.tables import HEADER_SEARCH_ROWS, SEPARATORS, Row, Rows, after_line, rows_of, trimmed
 from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, Reading, choices, plain
 from keyratio.reading.records import Chunk, Records
@@ -148,7 +149,7 @@ class Counts(Rows):
                 faults.append((line + boundaries.count_lines(data[: row.start]), fault))
                 if not self.reading.skip_bad:  # so that the table holds just what came before
                     break
-        records = _with_table(faults, tabulator)
+        records = _with_frequencies(faults, tabulator)
         records.format, records.notes = self.name, notes
         records.used = dict.fromkeys(["header", *(f"text_field {name}" for name in self.reading.text_fields)], "")
         records.used |= {
@@ -181,16 +182,16 @@ class Counts(Rows):
         except BadRecord as fault:
             raise reader.refuse(fault) from None
         end = reader.stream.position(settled=False)._replace(settled=start.settled, line=start.line)
-        yield Chunk(partial(_with_table, [], tabulator) if total is not None else None, end)
+        yield Chunk(partial(_with_frequencies, [], tabulator) if total is not None else None, end)
 
 
 def _same(records: Records) -> Records:
     return records
 
 
-def _with_table(faults: list[tuple[int, BadRecord]], tabulator: Tabulator) -> Records:
+def _with_frequencies(faults: list[tuple[int, BadRecord]], tabulator: Tabulator) -> Records:
     records = Records.of_faults(faults)
-    records.table = tabulator.table()
+    records.frequencies = tabulator.frequencies()
     return records
 
 

@@ -12,73 +12,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from keyratio.columns import Coded, Strings
+from keyratio.columns import Coded, Strings, decoded
 from keyratio.errors import BadRecord
-from keyratio.kernel import boundaries
-from keyratio.kernel.strings import joined, number_strings
+from keyratio.frames import Frame, JsonStrings
+from keyratio.json_objects import Members, json_value, raw_decode
+from keyratio.kernel.text import boundaries
+from keyratio.kernel.text.strings import joined
 from keyratio.reading import fields, objects
-from keyratio.reading.formats import Dialect, Format, decoded
+from keyratio.reading.formats import Dialect, Format
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records
 
 if TYPE_CHECKING:
     from keyratio.reading.reader import Reader
 
-_decode = json.JSONDecoder(strict=False).raw_decode
 _GAP = b", \t\r\n"
-
-
-def _value(raw: str) -> Any:
-    """A JSON value, or its fault."""
-    try:
-        value, end = _decode(text := raw.lstrip("\ufeff").strip())
-        if text[end:] not in ("", ","):
-            raise json.JSONDecodeError("Extra data", text, end)
-        return value
-    except json.JSONDecodeError as error:
-        return BadRecord(f"not valid JSON ({error.msg}, column {error.colno}); repair it", error.lineno - 1)
-    except ValueError as error:
-        return BadRecord(f"not valid JSON ({error!s:.60}); repair it")
-    except RecursionError:
-        return BadRecord("the record nests too deeply; flatten it to under 500 levels")
 
 
 def _is_cut_short(tail: bytes) -> bool:
     """Whether the bytes are the start of a JSON value, and no more."""
     with suppress(RecursionError):
         try:
-            _decode(text := decoded(tail))
+            raw_decode(text := decoded(tail))
         except json.JSONDecodeError as error:
             return error.msg.startswith("Unterminated") or not re.search(r'[,:\]}"]', text[error.pos :])
     return False
-
-
-class _Members:
-    """Where each object has each of its fields."""
-
-    def __init__(self, objects: Strings) -> None:
-        (self._owners, *ends), self.others = boundaries.members(objects)
-        self._count, self._values = len(objects.starts), Strings(objects.data, *ends[2:])
-        self._codes, names = number_strings(Strings(objects.data, *ends[:2]))
-        self.names = tuple(str(_value(decoded(name))) for name in names)
-
-    def without_nans(self) -> Any:
-        """The data, with an empty string for each NaN, which Python writes for a missing value and Arrow refuses."""
-        data, starts, stops = np.frombuffer(self._values.data, np.uint8), *self._values[1:]
-        nans = starts[(stops - starts == 3) & (data[starts] == ord("N"))]
-        data = data.copy() if len(nans) else data
-        for at, character in enumerate(b'"" ' if len(nans) else b""):
-            data[nans + at] = character
-        return data
-
-    def column(self, path: fields.Path) -> Strings:
-        """The values as they are written; empty where an object has none."""
-        places = np.full(self._count, -1)
-        if path and path[0] in self.names:
-            chosen = np.flatnonzero(self._codes == self.names.index(path[0]))
-            places[self._owners[chosen]] = chosen
-        values = self._values.take(places)
-        return _Members(values).column(path[1:]) if path[1:] else values
 
 
 def _openings(values: Strings) -> set[str]:
@@ -103,20 +61,17 @@ class JsonLines(Format):
 
     def _records(self, values: Strings, line_of: Callable[[int], int]) -> Records:
         def each() -> Iterator[Any]:
-            return (_value(decoded(raw)) if raw.strip() else objects.BLANK for raw in values.each())
+            return (json_value(decoded(raw)) if raw.strip() else objects.BLANK for raw in values.each())
 
-        records = None
         with suppress(pa.ArrowException, BadRecord):
-            records = self._by_arrow(values, line_of)
-        records = records or objects.python_records(each(), line_of, self.reading)
-        records.fields = lambda: (
-            None if one is objects.BLANK else objects.as_fields(one, self.reading) for one in each()
-        )
-        return records
+            if records := self._by_arrow(values, line_of):
+                records.fields = lambda: Frame(len(values.starts), objects=JsonStrings(*_closed(values)))
+                return records
+        return objects.python_records(each(), line_of, self.reading)
 
     def _by_arrow(self, values: Strings, line_of: Callable[[int], int]) -> Records | None:
         """Arrow validates the records and parses the text. Labels repeat, so each distinct one is parsed once."""
-        members, reading = _Members(values), self.reading
+        members, reading = Members(values), self.reading
         paths = fields.find_paths(members.names, reading)
         if members.others or not paths.texts or len(paths.texts) < len(reading.text_fields):
             return None
@@ -168,16 +123,24 @@ class JsonLines(Format):
         return records
 
 
+def _closed(values: Strings) -> Strings:
+    """Objects, without the spaces after them."""
+    data, stops = np.frombuffer(values.data, np.uint8), values.stops.copy()
+    for at in np.flatnonzero(data[stops - 1] != ord("}")).tolist():
+        stops[at] = values.starts[at] + len(data[values.starts[at] : stops[at]].tobytes().rstrip(bytes(range(33))))
+    return values._replace(stops=stops)
+
+
 def _unquoted(values: Strings) -> Strings:
     is_string = (np.frombuffer(values.data, np.uint8)[values.starts] == ord('"')) & (values.stops > values.starts)
     return Strings(values.data, values.starts + is_string, values.stops - is_string)
 
 
 def _coded(values: Strings) -> Coded | None:
-    return None if _openings(values) == {""} else Coded.of_strings(values, lambda raw: raw and _value(raw))
+    return None if _openings(values) == {""} else Coded.of_strings(values, lambda raw: raw and json_value(raw))
 
 
-def _shape_along(path: fields.Path, members: _Members, shape: dict[str, Any], item: Any = None) -> set[str] | None:
+def _shape_along(path: fields.Path, members: Members, shape: dict[str, Any], item: Any = None) -> set[str] | None:
     """Add to `shape` what Arrow must expect on the way to a field. Return how its values open, if all have it."""
     for depth, name in enumerate(path, 1):
         openings = _openings(members.column(path[:depth]))
@@ -223,7 +186,10 @@ class Json(JsonLines):
     def last(self, reader: Reader, tail: bytes) -> int:
         if (rest := tail.lstrip(_GAP)).rstrip(_GAP) == self.dialect["closing"]:
             return 0
-        fault, line = _value(decoded(rest)), reader.stream.line + boundaries.count_lines(tail[: len(tail) - len(rest)])
+        fault, line = (
+            json_value(decoded(rest)),
+            reader.stream.line + boundaries.count_lines(tail[: len(tail) - len(rest)]),
+        )
         if rest and not isinstance(fault, BadRecord) and not self.dialect["closing"]:
             return len(tail)
         if rest and isinstance(fault, BadRecord):

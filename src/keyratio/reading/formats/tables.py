@@ -6,19 +6,21 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyratio.columns import Coded, Faults, Strings, as_arrow
+from keyratio.columns import Coded, Faults, Strings, as_arrow, decoded
 from keyratio.errors import BadRecord
-from keyratio.kernel import boundaries
-from keyratio.kernel.boundaries import MISQUOTED, PLAIN, SPARE
-from keyratio.kernel.strings import joined
+from keyratio.frames import Frame
+from keyratio.kernel.text import boundaries
+from keyratio.kernel.text.boundaries import MISQUOTED, PLAIN, SPARE
+from keyratio.kernel.text.strings import joined
 from keyratio.labels import typed_cell
 from keyratio.reading import fields, objects
-from keyratio.reading.formats import Dialect, Format, decoded, last_line_end
+from keyratio.reading.formats import Dialect, Format, last_line_end
 from keyratio.reading.lookalikes import likeliest_text
 from keyratio.reading.options import Reading, plain
 from keyratio.reading.records import MAX_RECORD, Records
@@ -88,7 +90,7 @@ class Rows(Format):
         return len(cells) < len(self.dialect["names"])
 
 
-class Table(Rows):
+class Delimited(Rows):
     is_splittable = True
     chunks_at_once = 3
     between_files = b"\n"
@@ -154,14 +156,14 @@ class Table(Rows):
             records.times = records.times and Strings.of_arrow(records.times)
             fields.keep_where(records, {name: coded(path) for name, path in paths.where.items()}, self.reading)
         except BadRecord:
-            records = objects.python_records(self._fields(tidy, paths), line_of, self.reading)
+            records = objects.python_records(self._typed(tidy, paths), line_of, self.reading)
         records.faults |= faults
         if self.dialect["separator"] == "\t" and (kinds == MISQUOTED).any():
             records.notes.append(_UNQUOTED)
         if records.is_left_out is not None:
             records.is_left_out[list(faults)] = False
         records.used |= {"separator": self.dialect["separator"]} | ({} if self.reading.header else {"header": ""})
-        records.fields = lambda: self._fields(tidy, paths)
+        records.fields = records.fields or partial(self._fields, tidy)
         return records
 
     def _read(self, rows: Any, columns: list[int]) -> Any:
@@ -198,11 +200,13 @@ class Table(Rows):
         starts[untidy], stops[untidy] = ends[:-1], ends[1:]
         return joined(Strings(b"".join([rows.data, *added]), starts, stops), b"\n")
 
-    def _fields(self, rows: Any, paths: fields.Paths) -> Iterator[dict[str, Any]]:
+    def _fields(self, rows: Any) -> Frame:
         names = self.dialect["names"]
-        columns = (map(decoded, column.to_pylist()) for column in self._read(rows, [*range(len(names))]).columns)
-        for cells in zip(*columns, strict=True):
-            found = dict(zip(names, cells, strict=True))
+        table = self._read(rows, [*range(len(names))])
+        return Frame(len(table), dict(zip(names, map(Strings.of_arrow, map(as_arrow, table.columns)), strict=True)))
+
+    def _typed(self, rows: Any, paths: fields.Paths) -> Iterator[dict[str, Any]]:
+        for found in self._fields(rows).dicts():
             lists = {name: _as_list(found[name]) if found[name] else None for name in self.dialect.get("lists", ())}
             yield (
                 found

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keyratio.columns import Strings, Texts, bounds_of
 from keyratio.errors import BadRecord
-from keyratio.kernel import boundaries
-from keyratio.kernel.splitting import last_boundary
-from keyratio.kernel.tokens import MAX_TOKEN, TOKEN_TOO_LONG
-from keyratio.reading.formats import UP_TO_BLANK_LINE, Format, decoded
+from keyratio.frames import Frame
+from keyratio.kernel.counting.ngrams import KeySet
+from keyratio.kernel.counting.rows import Integers
+from keyratio.kernel.text import boundaries
+from keyratio.kernel.text.splitting import last_boundary
+from keyratio.kernel.text.tokens import MAX_TOKEN, TOKEN_TOO_LONG
+from keyratio.reading.formats import UP_TO_BLANK_LINE, Format, lines_before
 from keyratio.reading.records import Chunk, Records
 from keyratio.settings import Settings
 
@@ -50,7 +52,7 @@ class Text(Format):
 
     def parse(self, data: Any, line: int) -> Records:
         if self.reading.unit == "line":  # line ends break n-grams anyway, so the kernel takes all as one text
-            lines = partial(self._one_by_one, data, lambda: boundaries.lines(data), line.__add__)
+            lines = partial(self._lines, data, line)
             return Records(_one_text(data), line.__add__, singly=lines)
         breaks = _ENDS["paragraph"].finditer(data) if self.reading.unit == "paragraph" else ()
         edges = [0, *(edge for match in breaks for edge in match.span()), len(data)]
@@ -59,22 +61,22 @@ class Text(Format):
             .reshape(-1, 2)
             .T.copy()
         )
-        numbers = list(
-            accumulate((boundaries.count_lines(data[a:b]) for a, b in pairwise([0, *starts.tolist()])), initial=line)
-        )
-        return self._one_by_one(self._unwrapped(data), lambda: (starts, stops), lambda at: numbers[at + 1])
+        return self._documents(Strings(data, starts, stops), line + lines_before(data, starts))
 
     def records_of_files(self, files: list[bytes]) -> Records:
         if self.reading.unit != "file":
             return super().records_of_files(files)
         ends = bounds_of(np.array(list(map(len, files))))
-        return self.finished(self._one_by_one(self._unwrapped(b"".join(files)), lambda: (ends[:-1], ends[1:]), int))
+        return self.finished(self._documents(Strings(b"".join(files), ends[:-1], ends[1:]), np.ones(len(files), int)))
 
-    def _one_by_one(self, data: Any, ends: Callable[[], Any], line_of: Callable[[int], int]) -> Records:
-        texts = Strings(data, *ends())
-        records = Records(Texts.of_strings(texts), line_of, used=self._used, format=self.name)
-        records.fields = lambda: ({"line": line_of(at), "text": decoded(text)} for at, text in enumerate(texts.each()))
-        return records
+    def _lines(self, data: Any, line: int) -> Records:
+        starts, stops = boundaries.lines(data)
+        return self._documents(Strings(data, starts, stops), np.arange(line, line + len(starts)))
+
+    def _documents(self, written: Strings, lines: Integers) -> Records:
+        texts = Texts.of_strings(written._replace(data=self._unwrapped(written.data)))
+        frame = partial(Frame, len(lines), {"line": lines, "text": written})
+        return Records(texts, lines.item, used=self._used, format=self.name, fields=frame, as_written=written)
 
     @property
     def _used(self) -> dict[str, str]:
@@ -87,24 +89,12 @@ class Text(Format):
         line, pieces = reader.stream.line, self._pieces(reader)
         if self.reading.skip_bad and not reader.skimming:
             pieces = _once_all_are_good(pieces, reader)
+        met_keys, records = KeySet(), partial(Records, line_of=line.__add__, used=self._used, format=self.name)
         for piece in pieces:
             if isinstance(piece, BadRecord):
                 yield Chunk(partial(Records.of_faults, [(line, piece)]))
             elif piece is None or not reader.skimming:
-                yield (
-                    Chunk(
-                        partial(
-                            Records,
-                            _one_text(piece[0]),
-                            line.__add__,
-                            context=piece[1],
-                            used=self._used,
-                            format=self.name,
-                        )
-                    )
-                    if piece
-                    else None
-                )
+                yield Chunk(partial(records, _one_text(piece[0]), earlier=(piece[1], met_keys))) if piece else None
 
     def _pieces(self, reader: Reader) -> Iterator[Piece]:
         """A long line, in pieces that end between tokens. After a fault, the rest of it is passed over."""

@@ -1,0 +1,1 @@
+"""Writing rows out, so that users' text stays text."""

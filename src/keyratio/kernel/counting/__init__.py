@@ -1,0 +1,1 @@
+"""From hashed tokens to sorted rows of counts."""

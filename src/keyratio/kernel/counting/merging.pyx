@@ -1,0 +1,137 @@
+"""Loops over sorted columns, for rows.py."""
+
+cimport cython
+from libc.string cimport memcpy
+
+from keyratio.kernel.bits cimport SEPARATOR, load64
+
+import numpy as np
+
+
+def merge_totals(left, right, into):
+    cdef Columns a = columns_of(left), b = columns_of(right), out = columns_of(into)
+    cdef Py_ssize_t i = 0, j = 0, count = 0
+    cdef i64 from_a, from_b, total
+    with nogil:
+        while i < a.count and j < b.count:  # no branch depends on the keys
+            from_a, from_b = a.keys[i] <= b.keys[j], b.keys[j] <= a.keys[i]
+            total = (a.counts[i] & -from_a) + (b.counts[j] & -from_b)
+            out.keys[count], out.counts[count] = min(a.keys[i], b.keys[j]), total
+            i, j, count = i + from_a, j + from_b, count + (total != 0)
+        if i == a.count:
+            a, i = b, j
+        memcpy(out.keys + count, a.keys + i, 8 * (a.count - i))
+        memcpy(out.counts + count, a.counts + i, 8 * (a.count - i))
+    return count + a.count - i
+
+
+def per_key(source, into, bint greatest):
+    """Each key's sum over its labels, or else its greatest count if that is positive. Zeros are left out."""
+    cdef Columns rows = columns_of(source), out = columns_of(into)
+    cdef Py_ssize_t i, count = 0
+    cdef i64 held = 0, ends
+    with nogil:
+        for i in range(rows.count):  # no branch depends on the keys
+            held = max(held, rows.counts[i]) if greatest else held + rows.counts[i]
+            ends = rows.keys[min(i + 1, rows.count - 1)] != rows.keys[i] or i + 1 == rows.count
+            out.keys[count], out.counts[count] = rows.keys[i], held
+            count += ends & (held != 0)
+            held &= ends - 1
+    return count
+
+
+def interleave(key_totals, source, into):
+    """Put each total in front of its key's labelled rows, under label 0. `into` shares their text."""
+    cdef Columns totals = columns_of(key_totals), rows = columns_of(source), out = columns_of(into)
+    cdef Py_ssize_t i = 0, j = 0, at
+    cdef bint is_total, has_rows
+    with nogil:
+        for at in range(out.count):
+            is_total = j == rows.count or (i < totals.count and totals.keys[i] <= rows.keys[j])
+            if is_total:
+                has_rows = j < rows.count and rows.keys[j] == totals.keys[i]
+                out.keys[at], out.counts[at], out.labels[at] = totals.keys[i], totals.counts[i], 0
+                out.offsets[at + 1], i = rows.offsets[j + has_rows], i + 1
+            else:
+                out.keys[at], out.counts[at], out.labels[at] = rows.keys[j], rows.counts[j], rows.labels[j]
+                out.offsets[at + 1], j = rows.offsets[j + 1], j + 1
+
+
+def members(sorted_keys, sorted_set):
+    """For each key, whether the set holds it."""
+    mask = np.zeros(len(sorted_keys), np.bool_)
+    cdef const u64* keys = u64s_in(sorted_keys)
+    cdef const u64* wanted = u64s_in(sorted_set)
+    cdef u8* found = u8s_in(mask)
+    cdef Py_ssize_t i = 0, j = 0, count = len(sorted_keys), wanted_count = len(sorted_set)
+    cdef bint behind
+    with nogil:
+        while i < count and j < wanted_count:
+            if i + 8 < count and keys[i + 8] < wanted[j]:
+                i += 8
+            elif j + 8 < wanted_count and wanted[j + 8] < keys[i]:
+                j += 8
+            else:
+                found[i] = keys[i] == wanted[j]
+                behind = keys[i] <= wanted[j]
+                i, j = i + behind, j + (not behind)
+    return mask
+
+
+def compress(source, chosen, into):
+    """Copy the rows where a mask holds. `into` has room for one more."""
+    cdef Columns rows = columns_of(source), out = columns_of(into)
+    cdef const u8* mask = u8s_in(chosen)
+    cdef bint labelled = source.labelled
+    cdef Py_ssize_t i = 0, count = 0, size
+    with nogil:
+        while i < rows.count:
+            if i + 8 <= rows.count and not load64(mask + i):
+                i += 8
+                continue
+            out.keys[count], out.counts[count] = rows.keys[i], rows.counts[i]
+            if labelled and mask[i]:
+                size = rows.offsets[i + 1] - rows.offsets[i]
+                memcpy(out.text + out.offsets[count], rows.text + rows.offsets[i], size)
+                out.labels[count], out.offsets[count + 1] = rows.labels[i], out.offsets[count] + size
+            i, count = i + 1, count + mask[i]
+
+
+def pick(source, int own, int other, i64 floor):
+    """For each key above `floor` under the label `own`: its first row, that count, the other's, and its order."""
+    cdef Columns rows = columns_of(source)
+    picked = np.empty((4, rows.count + 1), np.int64)
+    cdef i64[:, ::1] out = picked
+    cdef Py_ssize_t i, at, first = 0, count = 0
+    cdef i64 own_count = 0, other_count = 0, ends
+    with nogil, cython.boundscheck(False), cython.wraparound(False):
+        for i in range(rows.count):
+            own_count += rows.counts[i] * (rows.labels[i] == own)
+            other_count += rows.counts[i] * (rows.labels[i] == other)
+            out[0, count], out[1, count], out[2, count] = first, own_count, other_count
+            ends = (rows.keys[min(i + 1, rows.count - 1)] != rows.keys[i]) | (i + 1 == rows.count)
+            count += ends & (own_count > floor)
+            own_count, other_count, first = own_count & ends - 1, other_count & ends - 1, i + 1 if ends else first
+        for i in range(count):
+            out[3, i] = 1
+            for at in range(rows.offsets[out[0, i]], rows.offsets[out[0, i] + 1]):
+                out[3, i] += rows.text[at] == SEPARATOR
+    return picked[:, :count].copy()
+
+
+def gather_text(all_offsets, all_text, row_indices):
+    """The offsets and text of some rows."""
+    cdef const i64* offsets = i64s_in(all_offsets)
+    cdef const i64* rows = i64s_in(row_indices)
+    cdef const u8* text = u8s_in(all_text)
+    cdef Py_ssize_t count = len(row_indices), i
+    new_offsets = np.zeros(count + 1, np.int64)
+    cdef i64* places = i64s_in(new_offsets)
+    for i in range(count):
+        places[i + 1] = places[i] + offsets[rows[i] + 1] - offsets[rows[i]]
+    new_text = np.empty(places[count], np.uint8)
+    cdef u8* out = u8s_in(new_text)
+    with nogil:
+        for i in range(count):
+            memcpy(out + places[i], text + offsets[rows[i]], places[i + 1] - places[i])
+    return new_offsets, new_text

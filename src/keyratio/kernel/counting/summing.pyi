@@ -1,0 +1,3 @@
+from keyratio.kernel.counting.rows import Rows
+
+def sum_labelled(parts: list[Rows]) -> Rows: ...

@@ -1,0 +1,1 @@
+"""From keys and documents to their counts, scores and output."""

@@ -1,6 +1,0 @@
-from collections.abc import Callable
-
-from keyratio.kernel.rows import Integers, Keys, Rows
-
-def fold_block(old: bytes | None, run: int, new_run: int, low: int, high: int, totals: Rows) -> bytes: ...
-def estimate(fetch: Callable[[int, int], bytes], run: int, hashes: Keys) -> Integers: ...

@@ -1,3 +1,0 @@
-from keyratio.kernel.rows import Rows
-
-def sum_labelled(parts: list[Rows]) -> Rows: ...

@@ -1,0 +1,35 @@
+"""Starting a store afresh."""
+
+from __future__ import annotations
+
+from contextlib import closing, suppress
+from pathlib import Path
+
+from keyratio.budget import Budget
+from keyratio.errors import LockedError
+from keyratio.settings import Settings
+from keyratio.storage.connection import Connection, explained
+from keyratio.storage.copying import compact
+from keyratio.storage.draft import Draft
+from keyratio.storage.manifest import CHECKPOINTS, FILES, Manifest, note_key
+from keyratio.storage.snapshot import Snapshot
+
+
+def empty(path: Path, settings: Settings, budget: Budget, wait: float) -> None:
+    """Of a store, and nothing else. A live one is emptied by a commit, which its readers see like any other."""
+    with closing(Connection(path)) as connection:
+        if connection.manifest().frozen:
+            with explained(path):
+                return path.unlink()
+        connection.become_writer(wait)
+        draft = Draft(connection, budget)
+        draft.manifest = Manifest(settings, commit=draft.manifest.commit + 1)
+        for key in connection.read(_note_keys):
+            draft.stage.remove(key)
+        draft.stage.flush(draft.manifest)
+    with suppress(LockedError):  # then later commits use the space again
+        compact(path, budget)
+
+
+def _note_keys(snapshot: Snapshot) -> list[bytes]:
+    return [note_key(kind, name) for kind in (CHECKPOINTS, FILES) for name, _ in snapshot.notes(kind)]
