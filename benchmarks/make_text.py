@@ -1,4 +1,4 @@
-"""Rebuild the benchmark texts from Debian 12 packages: python benchmarks/make_text.py {latin,japanese} OUT
+"""Rebuild the benchmark texts from Debian 12 packages: python benchmarks/make_text.py {latin,japanese,manuals} OUT
 
 Nothing is installed; `apt-get download` needs an `apt-get update` first.
 """
@@ -41,7 +41,18 @@ def japanese(share):
     return [line for line in lines if 2 * len(re.findall("[\u3040-\u9fff]", line)) > max(len(line), 8)]
 
 
+def manuals(share):
+    """The distinct paragraphs of Russian, Greek and German help texts, and of Russian and Ukrainian manual pages."""
+    pages = [
+        without_markup(page.read_text(errors="replace")) for page in sorted(share.rglob("*.html")) if page.is_file()
+    ]
+    pages += [unzipped(page) for page in sorted(share.glob("man/*/*/*.gz")) if not page.is_symlink()]
+    lines = (line.split() for page in pages for line in page.splitlines())
+    return list(dict.fromkeys(" ".join(words) for words in lines if len(words) > 2))
+
+
 TEXTS = {
+    "manuals": (manuals, [*(f"libreoffice-help-{code}" for code in ("ru", "el", "de")), "manpages-ru", "manpages-uk"]),
     "latin": (latin, ["dict-gcide", "linux-doc-6.1", "stardict-xmlittre"]),
     "japanese": (
         japanese,

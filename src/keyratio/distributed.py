@@ -29,8 +29,9 @@ from keyratio.reading.understanding import Understood
 from keyratio.remote import is_url, local_or_uploaded
 from keyratio.settings import SettingOptions, Settings, parse_size, take
 from keyratio.storage.connection import LMDB_MAGIC, StrPath, resolve
+from keyratio.storage.contributions import Contribution, Step
 from keyratio.storage.creation import new_store
-from keyratio.storage.draft import Contribution, Draft, Step
+from keyratio.storage.draft import Draft
 from keyratio.storage.manifest import TABLE
 from keyratio.store import Store, writer_of
 from keyratio.writing.bookmarks import Bookmark

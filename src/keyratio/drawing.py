@@ -90,12 +90,12 @@ def label_points(axes: Any, points: Sequence[tuple[float, float, str, str]]) -> 
     """Each is x, y, text and colour. A label takes the nearest free place, and is left out if there is none."""
     axes.figure.draw_without_rendering()
     frame, box = axes.get_window_extent(), import_extra("matplotlib.transforms", "plots").Bbox
-    taken = [box([at - 4, at + 4]) for at in axes.transData.transform([point[:2] for point in points] or [(1, 1)])]
+    taken = [box([at - 5, at + 5]) for at in axes.transData.transform([point[:2] for point in points] or [(1, 1)])]
     taken += [axes.get_legend().get_window_extent()]
     offsets = sorted(product((7, -7, 30, -30, 60, -60), range(-72, 73, 6)), key=lambda at: at[0] ** 2 + at[1] ** 2)
     for x, y, text, colour in points:
         note = axes.annotate(text, (x, y), (0, 0), textcoords="offset points", fontsize=8, color=colour, va="center")
-        note.set_in_layout(False)
+        note.set(in_layout=False, bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 0.5})
         for offset in offsets:
             note.set(position=offset, ha="left" if offset[0] > 0 else "right")
             area = note.get_window_extent().padded(1)

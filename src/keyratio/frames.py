@@ -12,6 +12,7 @@ import numpy as np
 from keyratio.columns import Strings, decoded
 from keyratio.json_objects import Members, json_value
 from keyratio.kernel.counting.rows import SEPARATOR, Integers
+from keyratio.kernel.text.strings import joined
 
 
 class KeyStrings(Strings):
@@ -88,7 +89,10 @@ def values_of(column: Any) -> list[Any]:
     if isinstance(column, KeyStrings):
         return [tuple(map(decoded, key.split(SEPARATOR))) for key in column.each()]
     if isinstance(column, JsonStrings):
-        return [json_value(decoded(raw)) if raw else None for raw in column.each()]
+        present = np.flatnonzero(column.stops > column.starts)
+        values = json_value(f"[{decoded(joined(column.take(present), b',')[:-1].tobytes())}]")  # quicker all at once
+        found = dict(zip(present.tolist(), values, strict=True)) if len(present) < len(column.starts) else None
+        return list(values if found is None else map(found.get, range(len(column.starts))))
     if isinstance(column, Strings):
         return list(map(decoded, column.each()))
     if isinstance(column, list | np.ndarray):

@@ -20,7 +20,7 @@ __all__ = ["compare", "frequencies", "history", "rank_recall", "require_plottabl
 GREY = "#999999"
 SIDE_COLOURS = COLOURS[3], COLOURS[5]
 MOST_BARS = 100
-MOST_LABELS = 12  # on each side of a scatter
+MOST_LABELS = 20  # on each side of a scatter
 
 
 def _short(value: object, limit: int = 45) -> str:
@@ -102,7 +102,7 @@ def top(
             _draw_bars(axes, rows, estimator, colour, 1.15 * max(*finite, 0) or 1 if finite else None)
             axes.set_yticks(range(len(rows)), [_short(row.key) for row in rows])
             axes.set(title=_short(title), ylim=(height - 0.4, -0.6))
-            axes.margins(x=0.22)
+            axes.margins(x=0.3)
     return figure
 
 
@@ -168,9 +168,11 @@ def history(rows: Sequence[PeriodCounts], path: StrPath | None = None, title: st
 def _draw_bars(axes: Any, rows: Sequence[Row], estimator: str, colour: str, edge: float | None) -> None:
     """An infinite score reaches the `edge`. With none, all are infinite, and counts are drawn instead."""
     lengths = [row.f_nu if edge is None else min(row.score, edge) for row in rows]
-    notes = [f"{row.score:.4g}" if row.score < math.inf else f"∞ (seen {row.f_nu:,}×)" for row in rows]
+    notes = [f"{row.score:.4g} ({row.f_nu:,}×)".replace("inf", "∞") for row in rows]
     bars = axes.barh(range(len(rows)), lengths, color=colour)
     for bar in bars[: sum(row.score == math.inf for row in rows)]:
         bar.set(hatch="//")
     axes.bar_label(bars, notes, padding=3, fontsize=8)
-    axes.set_xlabel("times seen (never in the denominator)" if rows and edge is None else f"score ({estimator})")
+    axes.set_xlabel(
+        "times seen (never in the denominator)" if rows and edge is None else f"score ({estimator}), and times seen"
+    )

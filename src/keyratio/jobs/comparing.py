@@ -22,7 +22,7 @@ from keyratio.reading.understanding import Understood, foreign_keys_note
 from keyratio.replacing import scratch_folder
 from keyratio.settings import MAX_COUNT, SettingOptions, Settings, take
 from keyratio.storage.connection import is_store
-from keyratio.storage.draft import Contribution, Step
+from keyratio.storage.contributions import Contribution, Step
 from keyratio.storage.manifest import LABELLED, REMAINDERS
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.store import Store, connection_of, open, read, writer_of

@@ -16,8 +16,9 @@ from keyratio.settings import parse_size
 from keyratio.storage import copying
 from keyratio.storage.checking import check_in_child
 from keyratio.storage.connection import Connection, StrPath, explained, resolve
+from keyratio.storage.contributions import Contribution, Step
 from keyratio.storage.creation import new_store
-from keyratio.storage.draft import Contribution, Draft, Step
+from keyratio.storage.draft import Draft
 from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, REMAINDERS, Manifest
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.store import Store, connection_of

@@ -88,8 +88,8 @@ class Scan:
     def parts(self) -> Iterator[Scored]:
         """A hash range at a time, before the filters on text."""
         if sides := self.sides:
-            step, labels = self._view.budget.step, (sides.own, sides.other)
-            for _, rows in self._snapshot.scan(sides.floor, *((step, labels) if self._is_one else (step // 4, None))):
+            step, labels = self._view.budget.step, (sides.own, sides.other) if self._is_one else None
+            for _, rows in self._snapshot.scan(sides.floor, step if labels else step // 4, labels):
                 yield self._scored(rows)
 
     def _scored(self, rows: Rows) -> Scored:

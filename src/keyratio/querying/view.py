@@ -118,7 +118,8 @@ class View:
     def probes(self, snapshot: Snapshot, keys: list[Any] | Texts) -> Probes:
         """A string is split at its spaces. If the store has no such key, it is split as the store's text was."""
         settings, provenance = self.manifest.settings, self.manifest.provenance
-        tokens, spare = settings.new_tokens(), settings.new_tokens() if provenance & SPLIT_HERE else None
+        splits = settings.tokenizer != "whitespace" or settings.normalize
+        tokens, spare = settings.new_tokens(), settings.new_tokens() if provenance & SPLIT_HERE and splits else None
         resplit: dict[int, tuple[str, ...]] = {}
         probes = (
             of_column(tokens, keys, spare, resplit)

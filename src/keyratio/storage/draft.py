@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from keyratio.budget import Budget
 from keyratio.errors import UsageError
@@ -18,6 +18,7 @@ from keyratio.settings import MAX_COUNT
 from keyratio.storage import news
 from keyratio.storage.capping import fold
 from keyratio.storage.connection import Connection
+from keyratio.storage.contributions import Contribution, Step
 from keyratio.storage.manifest import (
     FORMAT,
     LABELLED,
@@ -41,26 +42,6 @@ from keyratio.storage.tiering import first_outweighed, merge_due_runs, merge_spi
 from keyratio.threads import in_order
 
 Notes = Mapping[str, Mapping[str, Any]]  # by kind and name. None deletes a note
-
-
-class Step(NamedTuple):
-    """A hash range, and a thread-safe function that gives its remainders and labelled rows."""
-
-    low: int
-    high: int
-    load: Callable[[], tuple[Rows, Rows]]
-
-
-class Contribution(NamedTuple):
-    """Fresh counts. `steps` cover the key space in order."""
-
-    labels: Mapping[str, int]
-    totals: Mapping[int, list[int]]
-    steps: Iterable[Step]
-    withdrawn: frozenset[int] = frozenset()  # the labels, TOTAL among them, under which counts were taken back
-    provenance: int = 0
-    periods: Iterable[tuple[str, Contribution]] = ()  # the parts of these counts that are in periods
-    withdraws_outside: bool = False  # of any period
 
 
 class Draft:
@@ -125,6 +106,14 @@ class Draft:
         """
         self.tidy()
         self.add_totals(fresh)
+        if (
+            not self.manifest.exact
+            and not self._withdrawn
+            and fresh.nbytes > (cap := self.manifest.settings.max_ledger or 0)
+        ):
+            fold(self.stage, self.manifest, cap, fresh.steps)
+            self._change = None
+            return 0
         labelled = sum(sum(counts[1:]) for label, counts in fresh.totals.items() if label != TOTAL)
         is_costly = (
             4 * labelled > sum(fresh.totals.get(TOTAL, [])[1:]) or self.manifest.nbytes(TABLE) > self.stage.budget.tally

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from keyratio.kernel.counting.rows import TOTAL, Rows
-from keyratio.storage.draft import Contribution, Draft, Step
+from keyratio.storage.contributions import Contribution, Step
+from keyratio.storage.draft import Draft
 from keyratio.storage.manifest import LABELLED, REMAINDERS, Manifest
 from keyratio.storage.snapshot import Snapshot, ranges_for
 

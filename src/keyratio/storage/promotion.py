@@ -36,7 +36,7 @@ def _in_table(snapshot: Snapshot, remainders: Rows, labelled: Rows, low: int, hi
     if sum(run.bytes_between(low, high) for run in snapshot.manifest.runs[TABLE]) < 256 * (
         len(remainders) + len(labelled)
     ):
-        return snapshot.read(TABLE, low, high, text=False, labels=(TOTAL, TOTAL)).keys
+        return snapshot.keys_under(TABLE, low, high, TOTAL).keys
     keys = distinct(np.sort(np.concatenate([remainders.keys, labelled.keys])))
     return snapshot.select(TABLE, keys, text=False).distinct
 

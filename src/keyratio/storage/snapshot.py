@@ -9,9 +9,9 @@ import numpy as np
 
 from keyratio.errors import DamagedError
 from keyratio.kernel.blocks import sketching
-from keyratio.kernel.blocks.ranges import WITH_COUNTS, WITH_LABELS, WITH_TEXT, Range, hopeful_rows, read_keys
+from keyratio.kernel.blocks.ranges import WITH_COUNTS, WITH_LABELS, WITH_TEXT, Range, hopeful_rows
 from keyratio.kernel.counting.rows import LAST_KEY, TOTAL, Integers, Keys, Rows, hash_ranges, merge, totalled
-from keyratio.settings import MAX_ORDER
+from keyratio.settings import MAX_COUNT, MAX_ORDER
 from keyratio.storage.layered import Layered
 from keyratio.storage.manifest import (
     CHECKPOINTS,
@@ -106,44 +106,33 @@ class Snapshot:
     def checkpoints(self) -> dict[str, Any]:
         return dict(sorted(self.notes(CHECKPOINTS)))
 
-    def read(
-        self,
-        kind: str,
-        low: int,
-        high: int,
-        runs: Sequence[Run] | None = None,
-        *,
-        text: bool = True,
-        labels: tuple[int, int] | None = None,
-        floor: int = -1,
-    ) -> Rows:
-        """The summed rows of a hash range. With `labels`, only the totals and the rows under those two.
+    def read(self, kind: str, low: int, high: int, runs: Sequence[Run] | None = None, *, text: bool = True) -> Rows:
+        """The summed rows of a hash range."""
+        ranges = self._ranges(self.manifest.runs[kind] if runs is None else runs, low, high)
+        return merge([part.rows(_detail(kind, text)) for part in ranges], labelled=kind != REMAINDERS)
 
-        Keys whose count under the first is not above `floor` may then be left out too.
-        """
-        ranges, detail = (
-            self._ranges(self.manifest.runs[kind] if runs is None else runs, low, high),
-            _detail(kind, text),
-        )
-        floor = floor if len(ranges) == 1 else -1
-        parts = [part.under(detail, *labels, floor) if labels else part.rows(detail) for part in ranges]
-        return merge(parts, labelled=kind != REMAINDERS)
-
-    def _ranges(self, runs: Sequence[Run], low: int, high: int) -> list[Range]:
+    def _ranges(self, runs: Sequence[Run], low: int, high: int, keys: Keys | None = None) -> list[Range]:
         overlaps = ((run.id, max(low, run.low), min(high, run.high)) for run in runs)
-        return [Range(self.fetch, run, first, last) for run, first, last in overlaps if first <= last]
+        return [Range(self.fetch, run, first, last, keys) for run, first, last in overlaps if first <= last]
 
     def select(self, kind: str, keys: Keys, runs: Sequence[Run] | None = None, *, text: bool = True) -> Rows:
         """The summed rows of sorted, distinct keys."""
-        parts = []
-        for run in (self.manifest.runs[kind] if runs is None else runs) if len(keys) else ():
-            low, high = int(keys[0]), int(keys[-1])
-            if run.bytes_between(low, high) < 40 * len(keys):  # cheaper than a search for each key
-                parts.append(self.read(kind, low, high, [run], text=text).among(keys))
-            else:
-                inside = Rows(keys, keys.view(np.int64)).between(run.low, run.high).keys
-                parts.append(read_keys(self.fetch, run.id, _detail(kind, text), inside))
-        return merge(parts, labelled=kind != REMAINDERS)
+        runs, detail = self.manifest.runs[kind] if runs is None else runs, _detail(kind, text)
+        ranges = self._ranges(runs, int(keys[0]), int(keys[-1]), keys) if len(keys) else []
+        return merge([part.among(detail, keys) for part in ranges], labelled=kind != REMAINDERS)
+
+    def keys_under(self, kind: str, low: int, high: int, label: int) -> Rows:
+        """Each key's count under one label."""
+        ranges = self._ranges(self.manifest.runs[kind], low, high)
+        return merge([part.under(WITH_COUNTS, label, -MAX_COUNT) for part in ranges], labelled=False)
+
+    def _above(self, kind: str, low: int, high: int, floor: int, label: int, other: int) -> Rows:
+        """The keys whose count under a label is above `floor`. A table's rows under third labels may be left out."""
+        if len(ranges := self._ranges(self.manifest.runs[kind], low, high)) == 1:
+            return ranges[0].under(WITH_TEXT, label, floor, other if kind == TABLE else -1)
+        own = merge([part.under(WITH_COUNTS, label, -MAX_COUNT) for part in ranges], labelled=False)
+        keys = own.keys[own.counts > floor]
+        return merge([part.among(WITH_TEXT, keys) for part in ranges])
 
     def remainders(self, low: int, high: int) -> Rows:
         """What each key's total has beyond the sum of its counts under labels."""
@@ -204,14 +193,15 @@ class Snapshot:
     ) -> Iterator[tuple[tuple[int, int], Rows]]:
         """Table rows for at least the keys with a count above `floor`, a hash range at a time.
 
-        Given two `labels`, rows under others may be left out.
+        Given two `labels`, that count is under the first, and rows under others may be left out.
         """
-        in_table = self._is_in_table(floor)
+        kind = TABLE if self._is_in_table(floor) else LABELLED
         for ends in ranges_for(self.scanned_bytes(floor), step):
-            yield (
-                ends,
-                self.read(TABLE, *ends, labels=labels, floor=floor) if in_table else self.from_ledger(*ends, floor),
-            )
+            if labels is None:
+                yield ends, self.read(TABLE, *ends) if kind == TABLE else self.from_ledger(*ends, floor)
+            else:
+                rows = self._above(kind, *ends, floor, *labels)
+                yield ends, rows if kind == TABLE else self.with_totals(rows)
 
 
 def _detail(kind: str, text: bool) -> int:

@@ -67,10 +67,10 @@ class Intake:
 
     def __post_init__(self) -> None:
         self.tally = Tally(self.label_ids, self.budget)
-        # A capped store's file must stay near its cap, and a whole tally is written before it can fold.
-        self._limit = min(self.budget.tally, (self.settings.max_ledger or 2**63) // 2)
+        # Until a capped store has folded, a whole tally is written before it can, and its file must stay near its cap.
+        self.limit = min(self.budget.tally, (self.settings.max_ledger or 2**63) // 2)
         characters = 4 if self.settings.tokenizer == "chars" else 1
-        self.chunk_size = max(1024, min(self.budget.chunk, self._limit // 8) // len(self.settings.orders) // characters)
+        self.chunk_size = max(1024, min(self.budget.chunk, self.limit // 8) // len(self.settings.orders) // characters)
         self.weight_limit = self.chunk_size // 2
         self.understood = Understood()
         self._held_bytes = 0
@@ -78,7 +78,7 @@ class Intake:
         self._idle: list[tuple[Tokens, SlabMaker]] = []
 
     def add(self, entries: Iterable[Entry]) -> None:
-        if self.tally.nbytes >= max(self._limit - self._held_bytes, self._limit // 16) or self.tally.is_too_wide:
+        if self.tally.nbytes >= max(self.limit - self._held_bytes, self.limit // 16) or self.tally.is_too_wide:
             self.spill()
         self.tally.extend(entries)
 

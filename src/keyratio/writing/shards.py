@@ -15,7 +15,7 @@ from keyratio.labels import LabelIds
 from keyratio.periods import NO_PERIOD
 from keyratio.reading.understanding import Sample
 from keyratio.settings import Settings
-from keyratio.storage.draft import Contribution, Step
+from keyratio.storage.contributions import Contribution, Step
 from keyratio.storage.manifest import add_totals, no_occurrences
 from keyratio.threads import in_order
 from keyratio.writing.intake import Intake

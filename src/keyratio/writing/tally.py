@@ -25,7 +25,7 @@ from keyratio.labels import LabelIds
 from keyratio.periods import NO_PERIOD
 from keyratio.reading.records import Frequencies
 from keyratio.settings import MAX_COUNT, MAX_ORDER
-from keyratio.storage.draft import Contribution, Step
+from keyratio.storage.contributions import Contribution, Step
 
 _ROWS_OVERHEAD = 1024
 _LEAST_STEP = MB  # that is worth a thread
@@ -181,6 +181,7 @@ class Tally:
             _steps(slabs, rows, step_count or min(BUCKETS, 1 << wanted.bit_length())),
             frozenset(label for entry in entries if entry.sign < 0 for label in entry.labels.tolist()),
             sum({entry.provenance & bit for entry in entries for bit in (SPLIT_HERE, GIVEN)}),
+            nbytes=size,
         )
 
 

@@ -15,7 +15,8 @@ from keyratio.kernel.counting.rows import TOTAL
 from keyratio.kernel.counting.sieving import Sieve
 from keyratio.labels import LabelIds
 from keyratio.storage.connection import Connection
-from keyratio.storage.draft import Contribution, Draft
+from keyratio.storage.contributions import Contribution
+from keyratio.storage.draft import Draft
 from keyratio.storage.manifest import CHECKPOINTS, FILES
 from keyratio.storage.snapshot import Snapshot
 from keyratio.writing.bookmarks import Bookmark, Bookmarks
@@ -139,6 +140,8 @@ class Writer:
             self._reached, self.between_records = reached, False
         self._draft_is_open = not self.between_records
         self.spill(is_last=False)
+        if self._draft and not self._draft.manifest.exact:
+            self.intake.limit = self.budget.tally
 
     # Progress
 

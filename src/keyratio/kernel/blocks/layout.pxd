@@ -1,4 +1,5 @@
 from keyratio.kernel.bits cimport i64, load16, load32, load64, u8, u32, u64
+from keyratio.kernel.memory cimport Memory
 
 cdef packed struct Header:
     u64 checksum
@@ -8,7 +9,7 @@ cdef packed struct Header:
     u8 count_width
     u8 label_width
     u8 end_width
-    u8 reserved
+    u8 key_width  # 0 in a plain block
 
 cdef struct Block:
     Header header
@@ -17,8 +18,10 @@ cdef struct Block:
     const u8* labels
     const u8* ends
     const u8* text
+    const u8* end
 
 cdef int open_block(Block* block, object data, u64 run, u64 key) except -1
+cdef int unpack(Block* block, Memory scratch) except -1 nogil
 cdef int seal(bytes data, u64 run) except -1
 
 

@@ -5,6 +5,7 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.string cimport memcpy
 
 from keyratio.kernel.bits cimport u8s_in
+from keyratio.kernel.memory cimport reserve
 
 from xxhash import xxh3_64_intdigest
 
@@ -23,7 +24,7 @@ cdef int seal(bytes data, u64 run) except -1:
 
 
 cdef int open_block(Block* block, object data, u64 run, u64 key) except -1:
-    """Point into `data`, which must be the sound block of `run` that covers `key`."""
+    """Point into `data`, which must be the sound block of `run` that covers `key`. Then `unpack` it."""
     cdef const u8* raw = u8s_in(data)
     cdef Py_ssize_t size = len(data)
     if size < <Py_ssize_t>sizeof(Header) or load64(raw) != checksum(raw, size, run):
@@ -31,12 +32,74 @@ cdef int open_block(Block* block, object data, u64 run, u64 key) except -1:
     memcpy(&block.header, raw, sizeof(Header))
     if not block.header.low <= key <= block.header.high:
         raise DamagedError(f"a block of run {run:016x} is missing")
-    cdef Py_ssize_t count = block.header.count
-    block.keys = raw + sizeof(Header)
-    block.counts = block.keys + 8 * count
-    block.labels = block.counts + block.header.count_width * count
-    block.ends = block.labels + block.header.label_width * count
-    block.text = block.ends + block.header.end_width * count
-    if block.text > raw + size or block.text + text_start(block, count) > raw + size:
-        raise DamagedError(f"a block of run {run:016x} is cut short")
+    cdef Header* header = &block.header
+    cdef Py_ssize_t count = header.count, plain_keys = 0 if header.key_width else 8 * count
+    cdef Py_ssize_t widths = header.count_width + header.label_width + header.end_width
+    if (
+        not (is_width(header.count_width) and is_width(header.label_width) and is_width(header.end_width))
+        or header.key_width > 8
+        or (header.key_width and not 0 < header.end_width <= 4)
+        or plain_keys + widths * count > size - <Py_ssize_t>sizeof(Header)
+    ):
+        refuse_block()
+    block.keys, block.end = raw + sizeof(Header), raw + size
+    block.counts = block.keys + plain_keys
+    block.labels = block.counts + header.count_width * count
+    block.ends = block.labels + header.label_width * count
+    block.text = block.ends + header.end_width * count
+    return 0
+
+
+cdef inline bint is_width(int width) noexcept:
+    return width <= 8 and not width & (width - 1)
+
+
+cdef int refuse_block() except -1 with gil:
+    raise DamagedError("a block's columns do not fit it")
+
+
+cdef inline u64 spread(const Block* block, int width, u64* keys, u32* ends) noexcept nogil:
+    """Write each row's key and the end of its text, and return the last."""
+    cdef int step = block.header.key_width, shift = 64 - 8 * step
+    cdef const u8* key = block.text - 8  # a load that ends with a key stays inside the block
+    cdef const u8* sizes = block.ends
+    cdef u64 low = block.header.low, end = 0, size
+    cdef Py_ssize_t row
+    for row in range(block.header.count):
+        size = cell(sizes, width, row)
+        key, end = key + (step & -<int>(size != 0)), end + size - (size != 0)
+        keys[row], ends[row] = low + (load64(key) >> shift), end
+    return end
+
+
+cdef inline Py_ssize_t keys_in(const Block* block, int width) noexcept nogil:
+    cdef u32 count = 0, row
+    for row in range(block.header.count):
+        count += cell(block.ends, width, row) != 0
+    return count
+
+
+cdef int unpack(Block* block, Memory scratch) except -1 nogil:
+    """Give a packed block the columns of a plain one, in `scratch`. Make sure that its rows stay inside it."""
+    cdef Py_ssize_t count = block.header.count, key_bytes, row
+    cdef int width = block.header.end_width
+    cdef u64 text_size = 0, last
+    cdef bint is_sound = True
+    cdef u64* keys
+    if block.header.key_width:
+        key_bytes = block.header.key_width * (keys_in(block, 1) if width == 1 else keys_in(block, width))
+        if key_bytes > block.end - block.text:
+            refuse_block()
+        keys = <u64*>reserve(scratch, 12 * count)
+        if width == 1:  # a constant width compiles to a loop with no branches
+            text_size = spread(block, 1, keys, <u32*>(keys + count))
+        else:
+            text_size = spread(block, width, keys, <u32*>(keys + count))
+        block.keys, block.ends, block.text = <u8*>keys, <u8*>(keys + count), block.text + key_bytes
+        block.header.end_width = 4
+    for row in range(count if width and not block.header.key_width else 0):
+        last, text_size = text_size, cell(block.ends, width, row)
+        is_sound &= last <= text_size
+    if not is_sound or text_size > <u64>(block.end - block.text):
+        refuse_block()
     return 0

@@ -1,28 +1,25 @@
-"""Read rows back from blocks."""
+"""Read rows back from blocks, one block at a time, so that each is unpacked in the processor's cache."""
 
-from libc.string cimport memchr, memcpy
+from libc.string cimport memchr
 
-from keyratio.kernel.bits cimport copy_text, high_product, i64, load64, u8, u64, u64s_in
-from keyratio.kernel.blocks.layout cimport Block, cell, open_block, text_start
-from keyratio.kernel.counting.merging cimport Columns, columns_of
+from keyratio.kernel.bits cimport copy_text, high_product, i64, load64, u8, u16, u64, u64s_in
+from keyratio.kernel.blocks.layout cimport Block, cell, open_block, text_start, unpack
+from keyratio.kernel.counting.merging cimport Gathered
 from keyratio.kernel.memory cimport Memory, append, reserve
-
-from keyratio.kernel.counting.rows import Rows
 
 cpdef enum:  # how much of each row to read
     WITH_COUNTS
     WITH_LABELS
     WITH_TEXT
 
-cdef struct Wanted:
-    int own
-    int other
-    i64 floor
-
-cdef struct Stretch:
-    Py_ssize_t block
+cdef struct Part:  # of a block
+    Block block
     Py_ssize_t first
     Py_ssize_t stop
+
+
+cdef inline u64 key_at(const Block* block, Py_ssize_t row) noexcept nogil:
+    return load64(block.keys + 8 * row)
 
 
 cdef inline Py_ssize_t first_row_from(const Block* block, u64 key) noexcept nogil:
@@ -30,141 +27,147 @@ cdef inline Py_ssize_t first_row_from(const Block* block, u64 key) noexcept nogi
     cdef Py_ssize_t first = 0, left = block.header.count, half
     while left > 1:
         half = left // 2
-        first += half & -<Py_ssize_t>(load64(block.keys + 8 * (first + half - 1)) < key)
+        first += half & -<Py_ssize_t>(key_at(block, first + half - 1) < key)
         left -= half
-    return first + (left > 0 and load64(block.keys + 8 * first) < key)
+    return first + (left > 0 and key_at(block, first) < key)
 
 
-cdef void copy_rows(Block* block, Stretch stretch, Columns* out, Py_ssize_t at, int detail) noexcept nogil:
-    cdef Py_ssize_t first = stretch.first, count = stretch.stop - first, start = text_start(block, first), i
-    cdef int width = block.header.count_width
-    if count == 1:  # as most are, where rows are picked out
-        out.keys[at], out.counts[at] = load64(block.keys + 8 * first), cell(block.counts, width, first)
-        if detail >= WITH_LABELS:
-            i = text_start(block, first + 1) - start if detail == WITH_TEXT else 0
-            out.labels[at] = cell(block.labels, block.header.label_width, first)
-            out.offsets[at + 1] = out.offsets[at] + i
-            copy_text(out.text + out.offsets[at], block.text + start, i)
-        return
-    memcpy(out.keys + at, block.keys + 8 * first, 8 * count)
-    for i in range(count):
-        out.counts[at + i] = cell(block.counts, width, first + i)
-    if detail >= WITH_LABELS:
-        width = block.header.label_width
-        for i in range(count):
-            out.labels[at + i] = cell(block.labels, width, first + i)
-        width = block.header.end_width if detail == WITH_TEXT else 0
-        start = out.offsets[at] - (start if width else 0)
-        for i in range(count):
-            out.offsets[at + i + 1] = start + cell(block.ends, width, first + i)
-        count = out.offsets[at + count] - out.offsets[at]
-        memcpy(out.text + out.offsets[at], block.text + (out.offsets[at] - start if count else 0), count)
-
-
-cdef int find_labels(Block* block, Stretch whole, Wanted wanted, Memory stretches) except -1 nogil:
-    """The rows under two labels, and the totals, which hold the text."""
-    cdef Stretch* out = <Stretch*>reserve(stretches, (whole.stop - whole.first + 1) * sizeof(Stretch))
-    cdef Py_ssize_t i, row, count = 0
-    cdef int label, width = block.header.label_width
-    cdef const u8* found
-    if wanted.floor < 0 or width != 1 or wanted.own > 255:
-        for i in range(whole.first, whole.stop):
-            label = cell(block.labels, width, i)
-            out[count].first = i
-            count += (label == 0) | (label == wanted.own) | (label == wanted.other)
-    else:
-        i = whole.first
-        while i < whole.stop:
-            found = <const u8*>memchr(block.labels + i, wanted.own, whole.stop - i)
-            i = found - block.labels + 1 if found else whole.stop
-            if found and cell(block.counts, block.header.count_width, i - 1) > wanted.floor:
-                row = i - 1
-                while row > whole.first and block.labels[row]:
-                    row -= 1
-                out[count].first, count, row = row, count + 1, row + 1
-                while row < whole.stop and 0 < block.labels[row] <= max(wanted.own, wanted.other):
-                    out[count].first = row
-                    count += (block.labels[row] == wanted.own) | (block.labels[row] == wanted.other)
-                    row += 1
-    for i in range(count):
-        out[i].block, out[i].stop = whole.block, out[i].first + 1
-    stretches.size += count * sizeof(Stretch)
-    return 0
-
-
-cdef int find_wanted(
-    Block* blocks, Py_ssize_t block_count, const u64* wanted, const u64* end, Memory stretches
+cdef inline int copy_rows(
+    Gathered out, const Block* block, Py_ssize_t first, Py_ssize_t stop, int detail
 ) except -1 nogil:
-    cdef Stretch stretch
-    cdef Block* block
-    cdef Py_ssize_t i
-    for i in range(block_count):
-        block, stretch.block = blocks + i, i
-        while wanted < end and wanted[0] <= block.header.high:
-            stretch.first = stretch.stop = first_row_from(block, wanted[0])
-            while stretch.stop < block.header.count and load64(block.keys + 8 * stretch.stop) == wanted[0]:
-                stretch.stop += 1
-            if stretch.stop > stretch.first:
-                append(stretches, &stretch, sizeof(Stretch))
-            wanted += 1
+    cdef Py_ssize_t count = stop - first, i
+    cdef u64* keys = <u64*>reserve(out.keys, 8 * count)
+    cdef i64* counts = <i64*>reserve(out.counts, 8 * count)
+    cdef int width = block.header.count_width
+    for i in range(count):
+        keys[i], counts[i] = key_at(block, first + i), cell(block.counts, width, first + i)
+    out.keys.size, out.counts.size = out.keys.size + 8 * count, out.counts.size + 8 * count
+    if detail == WITH_COUNTS:
+        return 0
+    cdef u16* labels = <u16*>reserve(out.labels, 2 * count)
+    cdef i64* offsets = <i64*>reserve(out.offsets, 8 * count)
+    cdef Py_ssize_t start = text_start(block, first), size = text_start(block, stop) - start, at = out.text.size
+    width = block.header.label_width
+    for i in range(count):
+        labels[i] = cell(block.labels, width, first + i)
+        offsets[i] = at + (text_start(block, first + i) - start if detail == WITH_TEXT else 0)
+    out.labels.size, out.offsets.size = out.labels.size + 2 * count, out.offsets.size + 8 * count
+    if detail == WITH_TEXT:
+        copy_text(reserve(out.text, size), block.text + start, size)
+        out.text.size += size
     return 0
 
 
-cdef object gather(Block* blocks, Memory found, int detail):
-    cdef Stretch* stretches = <Stretch*>found.data
-    cdef Py_ssize_t stretch_count = found.size // sizeof(Stretch), count = 0, text_size = 0, i
-    cdef Block* block
-    with nogil:
-        for i in range(stretch_count):
-            block = blocks + stretches[i].block
-            count += stretches[i].stop - stretches[i].first
-            text_size += text_start(block, stretches[i].stop) - text_start(block, stretches[i].first)
-    rows = Rows.allocate(count, text_size * (detail == WITH_TEXT) + 32, labelled=detail >= WITH_LABELS)
-    cdef Columns out = columns_of(rows)
-    with nogil:
-        count = 0
-        for i in range(stretch_count):
-            copy_rows(blocks + stretches[i].block, stretches[i], &out, count, detail)
-            count += stretches[i].stop - stretches[i].first
-    return rows.head(count)
+cdef inline Py_ssize_t next_under(const Block* block, Py_ssize_t row, Py_ssize_t stop, int label) noexcept nogil:
+    cdef const u8* found
+    if block.header.label_width == 1:
+        found = <const u8*>memchr(block.labels + row, label, stop - row) if label < 256 and row < stop else NULL
+        return found - block.labels if found else stop
+    while row < stop and cell(block.labels, block.header.label_width, row) != label:
+        row += 1
+    return row
 
 
 cdef class Range:
-    """The rows of a run from `low` to `high`, in checked blocks. `fetch(run, key)` gives a key's block."""
+    """The rows of a run from `low` to `high`, in checked blocks. `fetch(run, key)` gives a key's block.
+
+    Given sorted `keys`, it fetches only the blocks that cover them.
+    """
 
     cdef list held
-    cdef Memory blocks, stretches
-    cdef readonly Py_ssize_t row_count
+    cdef Memory blocks, unpacked
+    cdef u64 low, high
+    cdef Py_ssize_t block_count, text_bytes
+    cdef readonly Py_ssize_t row_count  # at most
 
-    def __init__(self, fetch, u64 run, u64 low, u64 high):
+    def __init__(self, fetch, u64 run, u64 low, u64 high, keys=None):
+        cdef const u64* wanted = NULL if keys is None else u64s_in(keys)
+        cdef const u64* end = NULL if keys is None else wanted + len(keys)
         cdef Block block
-        cdef Stretch stretch
-        self.held, self.blocks, self.stretches = [], Memory(), Memory()
-        while not self.held or block.header.high < high:
+        self.held, self.blocks, self.unpacked, self.low, self.high = [], Memory(), Memory(), low, high
+        while True:
+            while wanted < end and wanted[0] < low:
+                wanted += 1
+            if keys is not None and (wanted == end or wanted[0] > high):
+                return
+            low = wanted[0] if wanted else low
             self.held.append(fetch(run, low))
             open_block(&block, self.held[-1], run, low)
-            stretch = Stretch(len(self.held) - 1, first_row_from(&block, low), block.header.count)
-            if block.header.high > high:
-                stretch.stop = first_row_from(&block, high + 1)
             append(self.blocks, &block, sizeof(Block))
-            append(self.stretches, &stretch, sizeof(Stretch))
-            low, self.row_count = block.header.high + 1, self.row_count + stretch.stop - stretch.first
+            self.block_count, self.row_count = self.block_count + 1, self.row_count + block.header.count
+            self.text_bytes += block.end - block.text
+            if block.header.high >= high:
+                return
+            low = block.header.high + 1
+
+    cdef int open(self, Py_ssize_t at, Part* part) except -1 nogil:
+        part.block = (<Block*>self.blocks.data)[at]
+        unpack(&part.block, self.unpacked)
+        part.first = first_row_from(&part.block, self.low) if part.block.header.low < self.low else 0
+        part.stop = part.block.header.count
+        if part.block.header.high > self.high:
+            part.stop = first_row_from(&part.block, self.high + 1)
+        return 0
 
     def rows(self, int detail):
-        return gather(<Block*>self.blocks.data, self.stretches, detail)
-
-    def under(self, int detail, int own, int other, i64 floor):
-        """A table's totals, and its rows under two labels. With a floor of 0 or more, keys that are not above it
-        under their own label may be left out.
-        """
-        cdef Memory found = Memory()
-        cdef Block* blocks = <Block*>self.blocks.data
-        cdef Stretch* wholes = <Stretch*>self.stretches.data
-        cdef Py_ssize_t i, count = len(self.held)
+        cdef Gathered out = Gathered(self.row_count, self.text_bytes * (detail == WITH_TEXT), detail != WITH_COUNTS)
+        cdef Py_ssize_t at
+        cdef Part part
         with nogil:
-            for i in range(count):
-                find_labels(blocks + i, wholes[i], Wanted(own, other, floor), found)
-        return gather(blocks, found, detail)
+            for at in range(self.block_count):
+                Range.open(self, at, &part)
+                copy_rows(out, &part.block, part.first, part.stop, detail)
+        return out.rows()
+
+    def among(self, int detail, keys):
+        """The rows of some sorted, distinct keys."""
+        cdef Gathered out = Gathered(len(keys), 0, detail != WITH_COUNTS)
+        cdef const u64* wanted = u64s_in(keys)
+        cdef const u64* end = wanted + len(keys)
+        cdef Py_ssize_t at, first, stop
+        cdef Part part
+        with nogil:
+            for at in range(self.block_count):
+                Range.open(self, at, &part)
+                while wanted < end and wanted[0] <= part.block.header.high:
+                    first = stop = max(first_row_from(&part.block, wanted[0]), part.first)
+                    while stop < part.stop and key_at(&part.block, stop) == wanted[0]:
+                        stop += 1
+                    if stop > first:
+                        copy_rows(out, &part.block, first, stop, detail)
+                    wanted += 1
+        return out.rows()
+
+    def under(self, int detail, int label, i64 floor, int other=-1):
+        """The rows of the keys whose count under a label is above `floor`; with just counts, that row alone.
+
+        Given an `other` label, only the totals and the rows under those two.
+        """
+        cdef Gathered out = Gathered(0, 0, detail != WITH_COUNTS)
+        cdef Py_ssize_t at, row, first, stop
+        cdef Part part
+        cdef const Block* block = &part.block
+        cdef bint wants_later = other < 0 or other > label
+        cdef int own
+        with nogil:
+            for at in range(self.block_count):
+                Range.open(self, at, &part)
+                row = next_under(block, part.first, part.stop, label)
+                while row < part.stop:
+                    first, stop = row, row + (cell(block.counts, block.header.count_width, row) > floor)
+                    if detail != WITH_COUNTS and stop > first:
+                        while first and key_at(block, first - 1) == key_at(block, row):
+                            first -= 1
+                        while wants_later and stop < part.stop and key_at(block, stop) == key_at(block, row):
+                            stop += 1
+                    if other < 0 and stop > first:
+                        copy_rows(out, block, first, stop, detail)
+                    for first in range(first, first if other < 0 else stop):
+                        own = cell(block.labels, block.header.label_width, first)
+                        if own == 0 or own == label or own == other:
+                            copy_rows(out, block, first, first + 1, detail)
+                    row = next_under(block, max(stop, row + 1), part.stop, label)
+        return out.rows()
 
 
 def hopeful_rows(list ranges, u64 low, u64 high, i64 floor):
@@ -172,54 +175,35 @@ def hopeful_rows(list ranges, u64 low, u64 high, i64 floor):
 
     Most keys are rare, so a pass that adds counts into cells, which keys may share, spares most rows the copying.
     """
-    cdef u64 cell_count = 4 * sum([part.row_count for part in ranges]) + 1
+    cdef u64 cell_count = 4 * sum([one.row_count for one in ranges]) + 1
     cdef u8[::1] memory = bytearray(cell_count + 1)
     cdef u8* cells = &memory[0]
     cdef u8* place
     cdef u64 scale = <u64>min(0.999 * cell_count * 2.0 ** 64 / (high - low + 1.0), 2.0 ** 63)
+    cdef Py_ssize_t at, row, first, least = min(floor + 1, 255)
+    cdef i64 count
     cdef Range rows
-    cdef Memory found
-    cdef Stretch* whole
-    cdef Stretch* out
-    cdef Block* block
-    cdef Py_ssize_t i, row, count, least = min(floor + 1, 255)
-    cdef bint is_picking
-    cdef i64 value
+    cdef Gathered out
+    cdef Part part
     cdef list parts = []
-    for is_picking in (False, True):
-        for rows in ranges:
-            found = Memory()
-            out, count = <Stretch*>reserve(found, (rows.row_count + 1) * sizeof(Stretch) * is_picking), 0
-            with nogil:
-                for i in range(rows.stretches.size // <Py_ssize_t>sizeof(Stretch)):
-                    block, whole = <Block*>rows.blocks.data + i, <Stretch*>rows.stretches.data + i
-                    for row in range(whole.first, whole.stop):
-                        place = cells + high_product(load64(block.keys + 8 * row) - low, scale)
-                        if is_picking:
-                            out[count] = Stretch(i, row, row + 1)
-                            count += place[0] >= least
-                        else:
-                            value = cell(block.counts, block.header.count_width, row)
-                            place[0] = min(place[0] + min(max(value, 0), 255), 255)
-            if is_picking:
-                found.size = count * sizeof(Stretch)
-                parts.append(gather(<Block*>rows.blocks.data, found, WITH_TEXT))
+    for rows in ranges:
+        with nogil:
+            for at in range(rows.block_count):
+                Range.open(rows, at, &part)
+                for row in range(part.first, part.stop):
+                    place = cells + high_product(key_at(&part.block, row) - low, scale)
+                    count = cell(part.block.counts, part.block.header.count_width, row)
+                    place[0] = min(place[0] + min(max(count, 0), 255), 255)
+    for rows in ranges:
+        out = Gathered(0, 0, True)
+        with nogil:
+            for at in range(rows.block_count):
+                Range.open(rows, at, &part)
+                first = part.first
+                for row in range(part.first, part.stop + 1):
+                    if row == part.stop or cells[high_product(key_at(&part.block, row) - low, scale)] < least:
+                        if row > first:
+                            copy_rows(out, &part.block, first, row, WITH_TEXT)
+                        first = row + 1
+        parts.append(out.rows())
     return parts
-
-
-def read_keys(fetch, u64 run, int detail, sorted_keys):
-    """The rows of some distinct keys. Only the blocks that cover them are fetched."""
-    cdef Memory blocks = Memory(), stretches = Memory()
-    cdef const u64* wanted = u64s_in(sorted_keys)
-    cdef Py_ssize_t count = len(sorted_keys), i = 0
-    cdef Block block
-    cdef list held = []
-    while i < count:
-        held.append(fetch(run, wanted[i]))
-        open_block(&block, held[-1], run, wanted[i])
-        append(blocks, &block, sizeof(Block))
-        while i < count and wanted[i] <= block.header.high:
-            i += 1
-    with nogil:
-        find_wanted(<Block*>blocks.data, blocks.size // sizeof(Block), wanted, wanted + count, stretches)
-    return gather(<Block*>blocks.data, stretches, detail)

@@ -14,12 +14,21 @@ from keyratio.kernel.text.hashing cimport mix
 
 import numpy as np
 
+from keyratio.errors import DamagedError
+
 cdef enum:
     ROW_BYTES = 2016
 
 
 cdef inline Py_ssize_t place(u64 key, int row, Py_ssize_t cells) noexcept nogil:
     return row * cells + high_product(mix(key, row + 1), cells)
+
+
+cdef int open_sketch(Block* block, object data, u64 run, u64 key) except -1:
+    open_block(block, data, run, key)
+    if block.end - block.keys != 2 * ROW_BYTES or not block.header.count_width:
+        raise DamagedError(f"a block of run {run:016x} is no sketch")
+    return 0
 
 
 def fold_block(old, u64 run, u64 new_run, u64 low, u64 high, totals):
@@ -33,7 +42,7 @@ def fold_block(old, u64 run, u64 new_run, u64 low, u64 high, totals):
     cdef i64 raised
     memset(values, 0, sizeof(values))
     if old is not None:
-        open_block(&block, old, run, low)
+        open_sketch(&block, old, run, low)
         width = block.header.count_width
         for i in range(2 * ROW_BYTES // width):
             values[i] = cell(block.keys, width, i)
@@ -68,7 +77,7 @@ def estimate(fetch, u64 run, hashes):
     for i in range(len(hashes)):
         if i == 0 or not block.header.low <= keys[i] <= block.header.high:
             data = fetch(run, keys[i])
-            open_block(&block, data, run, keys[i])
+            open_sketch(&block, data, run, keys[i])
         width = block.header.count_width
         out[i] = min(
             cell(block.keys, width, place(keys[i], 0, ROW_BYTES // width)),

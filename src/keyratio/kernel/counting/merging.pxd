@@ -1,4 +1,5 @@
 from keyratio.kernel.bits cimport i64, i64s_in, u8, u8s_in, u16, u16s_in, u64, u64s_in
+from keyratio.kernel.memory cimport Memory
 
 cdef struct Columns:
     Py_ssize_t count
@@ -7,6 +8,13 @@ cdef struct Columns:
     u16* labels
     i64* offsets
     u8* text
+
+
+cdef class Gathered:
+    cdef Memory keys, counts, labels, offsets, text
+    cdef bint labelled
+
+    cdef object rows(self)
 
 
 cdef inline Columns columns_of(object rows) except *:

@@ -4,8 +4,35 @@ cimport cython
 from libc.string cimport memcpy
 
 from keyratio.kernel.bits cimport SEPARATOR, load64
+from keyratio.kernel.memory cimport append, reserve
 
 import numpy as np
+
+cdef object Rows = None
+
+
+cdef class Gathered:
+    """Rows that grow. Each has the offset at which its text starts."""
+
+    def __cinit__(self, Py_ssize_t count, Py_ssize_t text_size, bint labelled):
+        self.keys, self.counts, self.labels, self.offsets, self.text = Memory(), Memory(), Memory(), Memory(), Memory()
+        self.labelled = labelled
+        reserve(self.keys, 8 * count)
+        reserve(self.counts, 8 * count)
+        if labelled:
+            reserve(self.labels, 2 * count)
+            reserve(self.offsets, 8 * count + 8)
+            reserve(self.text, text_size)
+
+    cdef object rows(self):
+        global Rows
+        if Rows is None:  # its module imports this one
+            from keyratio.kernel.counting.rows import Rows
+        columns = [self.keys.array(np.uint64), self.counts.array(np.int64)]
+        if self.labelled:
+            append(self.offsets, &self.text.size, 8)
+            columns += [self.labels.array(np.uint16), self.offsets.array(np.int64), self.text.array(np.uint8)]
+        return Rows(*columns)
 
 
 def merge_totals(left, right, into):

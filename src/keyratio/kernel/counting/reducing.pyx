@@ -145,7 +145,7 @@ cdef object labelled_rows(Sources sources, int first, int stop):
                     text = sources.each[i].text + seen.offset
                     put(&summer.table, seen.key, seen.label, 1, text, text_size(text, seen.shape))
             summer.end(<u64>bucket << 64 - BUCKET_BITS, (<u64>bucket + 1 << 64 - BUCKET_BITS) - 1)
-    return summer.rows()
+    return summer.out.rows()
 
 
 def reduce(list slabs, int first, int stop):

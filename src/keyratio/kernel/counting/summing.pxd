@@ -1,4 +1,5 @@
 from keyratio.kernel.bits cimport high_product, i64, u8, u32, u64
+from keyratio.kernel.counting.merging cimport Gathered
 from keyratio.kernel.memory cimport Memory, Zeros
 
 cdef struct Item:
@@ -19,12 +20,11 @@ cdef class Summer:
     cdef Py_ssize_t capacity
     cdef Zeros slots
     cdef Memory spare, places
-    cdef Memory keys, counts, labels, offsets, text
+    cdef Gathered out
 
     cdef int begin(self, Py_ssize_t most, Py_ssize_t likely) except -1 nogil
     cdef int end(self, u64 low, u64 high) except -1 nogil
     cdef int emit(self, Item* items, Py_ssize_t count) except -1 nogil
-    cdef object rows(self)
 
 
 cdef inline void put(Table* table, u64 key, u32 label, i64 count, const u8* text, u32 size) noexcept nogil:

@@ -79,7 +79,7 @@ cdef class Summer:
 
     def __cinit__(self):
         self.slots, self.spare, self.places = Zeros(), Memory(), Memory()
-        self.keys, self.counts, self.labels, self.offsets, self.text = Memory(), Memory(), Memory(), Memory(), Memory()
+        self.out = Gathered(0, 0, True)
 
     cdef int begin(self, Py_ssize_t most, Py_ssize_t likely) except -1 nogil:
         """Room for the `most` pairs costs nothing while it stays untouched."""
@@ -115,18 +115,18 @@ cdef class Summer:
 
     cdef int emit(self, Item* items, Py_ssize_t count) except -1 nogil:
         """Append the rows that do not cancel, with each key's text on its first."""
-        cdef Py_ssize_t i, kept = 0, text_size = 0, at = self.text.size
+        cdef Py_ssize_t i, kept = 0, text_size = 0, at = self.out.text.size
         cdef bint is_usual = True
         for i in range(count):
             text_size += items[i].size
             is_usual &= (items[i].count != 0) & (items[i].size != 0)
         if not is_usual:
             share_text(items, count)
-        cdef u64* keys = <u64*>reserve(self.keys, 8 * count)
-        cdef i64* counts = <i64*>reserve(self.counts, 8 * count)
-        cdef u16* labels = <u16*>reserve(self.labels, 2 * count)
-        cdef i64* offsets = <i64*>reserve(self.offsets, 8 * count + 8)
-        cdef u8* text = reserve(self.text, text_size) - at
+        cdef u64* keys = <u64*>reserve(self.out.keys, 8 * count)
+        cdef i64* counts = <i64*>reserve(self.out.counts, 8 * count)
+        cdef u16* labels = <u16*>reserve(self.out.labels, 2 * count)
+        cdef i64* offsets = <i64*>reserve(self.out.offsets, 8 * count + 8)
+        cdef u8* text = reserve(self.out.text, text_size) - at
         cdef u64 last = ~items[0].key if count else 0
         cdef u32 size
         cdef Py_ssize_t texts = 0
@@ -136,31 +136,18 @@ cdef class Summer:
                 keys[kept], counts[kept], labels[kept], offsets[kept] = last, items[i].count, items[i].tag - 1, at
                 items[texts].text, items[texts].size = items[i].text, size
                 at, kept, texts = at + size, kept + 1, texts + (size != 0)
-        text += self.text.size
+        text += self.out.text.size
         for i in range(texts):  # texts lie all over the tally, so this loop waits on memory alone
             prefetch(items[min(i + 24, texts - 1)].text)
             prefetch(items[min(i + 24, texts - 1)].text + 31)
             copy_text(text, items[i].text, items[i].size)
             text += items[i].size
-        self.keys.size += 8 * kept
-        self.counts.size += 8 * kept
-        self.labels.size += 2 * kept
-        self.offsets.size += 8 * kept
-        self.text.size = at
+        self.out.keys.size += 8 * kept
+        self.out.counts.size += 8 * kept
+        self.out.labels.size += 2 * kept
+        self.out.offsets.size += 8 * kept
+        self.out.text.size = at
         return 0
-
-    cdef object rows(self):
-        from keyratio.kernel.counting.rows import Rows
-
-        (<i64*>reserve(self.offsets, 8))[0] = self.text.size
-        self.offsets.size += 8
-        return Rows(
-            self.keys.array(np.uint64),
-            self.counts.array(np.int64),
-            self.labels.array(np.uint16),
-            self.offsets.array(np.int64),
-            self.text.array(np.uint8),
-        )
 
 
 def sum_labelled(list parts):
@@ -197,4 +184,4 @@ def sum_labelled(list parts):
             if high == last:
                 break
             low = high + 1
-    return summer.rows()
+    return summer.out.rows()
