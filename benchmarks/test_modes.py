@@ -3,11 +3,13 @@
 import gzip
 import sys
 from collections import Counter
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
+from distributed import LocalCluster
 from harness import MB, Job, assert_agree, clear, run
 
 import keyratio
@@ -21,11 +23,16 @@ def test_the_three_stores(race, report, standard):
     jobs = {
         "built": Job("build", standard),
         "live, then frozen": Job("keyratio", standard, freeze=True),
+        "live": Job("keyratio", standard),
+        "ClickHouse": Job("clickhouse", standard),
         "capped at 8MB": Job("keyratio", standard, max_ledger="8MB"),
     }
-    built, frozen, _ = jobs.values()
+    built, frozen, *_ = jobs.values()
     assert_agree([built, frozen])
     seconds = race(jobs, before=clear)
+    report(f"standard job, ClickHouse: {seconds['ClickHouse']:.2f} s")
+    report("a capped store, over a live one", seconds["capped at 8MB"] / seconds["live"], at_most=1.5)
+    del jobs["ClickHouse"]
     for name, job in jobs.items():
         heap, _ = job.peaks()
         with keyratio.open("frozen.kr" if job is built else "live.kr") as store:
@@ -49,6 +56,27 @@ def test_build_as_a_command(race, report, standard):
 
     ours, theirs = race({"build": build, "add and freeze": add_and_freeze}, before=clear).values()
     report(f"keyratio build, {ours:.2f} s beside {theirs:.2f}; times the three commands", theirs / ours, at_least=1.5)
+
+
+def test_dask(race, report, standard):
+    def count(add):
+        with keyratio.open("live.kr", "c", tokenizer="whitespace") as store:
+            add(store, standard[0], "x")
+            add(store, standard[1])
+            outcomes.add((store.info().promoted, store.info().totals[2]))
+
+    outcomes = set()
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        cluster.get_client() as client,
+    ):
+        contenders = {
+            "Dask": lambda: count(partial(keyratio.distributed.add_files, client)),
+            "threads": lambda: count(keyratio.Store.add_files),
+        }
+        dask, threads = race(contenders, 7, clear).values()
+    assert len(outcomes) == 1
+    report(f"two Dask workers, {dask:.2f} s; over two threads", dask / threads, at_most=2)
 
 
 def test_candidates(report, standard):

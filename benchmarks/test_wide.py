@@ -7,6 +7,7 @@ sorted by the gap. For a command, the other side also pays for starting Python a
 import json
 import os
 import random
+import re
 import shutil
 import sqlite3
 import statistics
@@ -38,18 +39,22 @@ INPUTS = {"small": (2000, 1, 1), "large": (None, 1, 1), "1,000 labels": (None, 5
 ROWS = []
 
 
-def clickhouse(source="'a.parquet'", kept="true"):
-    """Each key's count by label and in all, where one is above 2, with its text."""
-    runs = (
-        f"arrayMap(i -> arrayStringConcat(arraySlice(t, i, {n}), ' '), range(1, greatest(length(t) - {n - 2}, 1)))"
-        for n in (2, 3)
-    )
-    return chdb.query(
-        f"""select k, sumMapIf([label], [1], label != '') counts, count() de
-        from (select ifNull(label, '') label, splitByChar(' ', assumeNotNull(text)) t from file({source}) where {kept})
-        array join arrayConcat(t, {", ".join(runs)}) as k group by k having arrayMax(counts.2) > 2""",
-        "Arrow",
-    )
+def clickhouse(labels, source="'a.parquet'", kept="true"):
+    """The keys with a count above 2 under a label, with their text. Of five ways tried, these two were the fastest."""
+    mix = "(a, b) -> a * 2177342782468422677 + b"
+    keys = f"""from (select ifNull(label, '') label, splitByChar(' ', assumeNotNull(text)) t,
+        arrayMap(x -> xxh3(x), t) h1,
+        arrayMap({mix}, arrayPopBack(h1), arrayPopFront(h1)) h2, arrayMap({mix}, arrayPopBack(h2), arraySlice(h1, 3)) h3
+        from file({source}) where {kept})
+        array join arrayConcat(h1, h2, h3) as k, arrayConcat(t, arrayPopBack(t), arrayPopBack(arrayPopBack(t))) as a,
+        arrayConcat(arrayMap(x -> '', h1), arrayPopFront(t), arrayPopBack(arrayPopFront(t))) as b,
+        arrayConcat(arrayMap(x -> '', arrayConcat(h1, h2)), arraySlice(t, 3)) as c"""
+    one = f"""select anyIf(a, label != ''), anyIf(b, label != ''), anyIf(c, label != ''), countIf(label != '') nu,
+        count() {keys} group by k having nu > 2"""
+    many = f"""select any(a), any(b), any(c), groupArrayIf((y, n), n > 2) kept, sum(n) from (
+        select k, toUInt16(substring(label, 2)) y, any(a) a, any(b) b, any(c) c, count() n {keys} group by k, y)
+        group by k having notEmpty(kept)"""
+    return chdb.query(one if labels == 1 else many, "Arrow")
 
 
 def seconds(action, before):
@@ -99,14 +104,16 @@ def batching(action):
 
 
 def prepare(lines, per_document, labels):
-    every = made("manuals").read_text().splitlines()[:lines]
+    every = re.sub("[\0-\x08\x0e-\x1f]", "?", made("manuals").read_text()).splitlines()[
+        :lines
+    ]  # a sheet cannot hold those
     texts = [" ".join(every[at : at + per_document]) for at in range(0, len(every), per_document)]
     codes = [zlib.crc32(text.encode()) % max(labels, 5) for text in texts]
     table = pd.DataFrame({"text": texts, "label": [f"l{code}" if code < labels else None for code in codes]})
     table["time"] = [f"2027-01-{1 + 30 * at // len(texts):02}" for at in range(len(texts))]
     table.to_parquet("a.parquet")
     table.to_json("a.jsonl", orient="records", lines=True, force_ascii=False)
-    table[:5000].to_excel("a.xlsx", index=False)
+    table.assign(text=table.text.str.replace("^=", "", regex=True))[:5000].to_excel("a.xlsx", index=False)
     table[:5000].to_parquet("b.parquet")
     for name, part in {"a.txt": texts, "first.txt": texts[::2], "second.txt": texts[1::2]}.items():
         Path(name).write_text("\n".join(part) + "\n")
@@ -129,6 +136,7 @@ def prepare(lines, per_document, labels):
         texts=texts,
         keys=keys,
         label=label,
+        labels=labels,
         key=keyratio.open("live.kr").top(label, order=2, words_only=True)[0].key,
     )
 
@@ -337,12 +345,12 @@ def peers_for(data):
         "label", "score", "f_nu", "text", descending=[False, True, True, False]
     )
     return {
-        "ClickHouse": clickhouse,
+        "ClickHouse": lambda: clickhouse(data.labels),
         "ClickHouse, where": lambda: clickhouse(
-            "'a.jsonl', JSONEachRow, 'text String, label String'", f"label = '{label}'"
+            data.labels, "'a.jsonl', JSONEachRow, 'text String, label String'", f"label = '{label}'"
         ),
-        "ClickHouse, 5,000 rows": lambda: clickhouse("'b.parquet'"),
-        "ClickHouse, three times": lambda: [clickhouse() for _ in range(3)],
+        "ClickHouse, 5,000 rows": lambda: clickhouse(data.labels, "'b.parquet'"),
+        "ClickHouse, three times": lambda: [clickhouse(data.labels) for _ in range(3)],
         "Polars, grouping counts": lambda: (
             pl.read_csv("counts.tsv", separator="\t", quote_char=None)
             .group_by("word")
@@ -371,7 +379,7 @@ def peers_for(data):
 def test_everything(report, size):
     data = prepare(*INPUTS[size])
     live, peers, only = keyratio.open("live.kr"), peers_for(data), os.environ.get("WORK", "")
-    assert pa.ipc.open_file(clickhouse().bytes()).read_all().num_rows == live.info().promoted
+    assert pa.ipc.open_file(clickhouse(data.labels).bytes()).read_all().num_rows == live.info().promoted
     program = str(Path(sys.executable).with_name("keyratio"))
     start_up = seconds(lambda: run(sys.executable, "-c", "import numpy"), int)
     works = counting(data) + upkeep(live) + asking(data, "live.kr") + asking(data, "frozen.kr") + over_time(data, live)

@@ -120,3 +120,10 @@ def test_the_example_service():
             with suppress(urllib.error.HTTPError), direct.open(f"{url}/?key=disk+full&label=ERROR") as response:
                 answer = json.load(response)
     assert (answer["f_nu"], answer["ratio"], service.returncode) == (4, 0.5, 0)
+
+
+@pytest.mark.parametrize("query", [{}, {"against": "rest", "theta": 4}], ids=str)
+def test_very_many_keys_get_the_same_ratios_as_a_few(hosts, query):
+    keys = [f"w{a} w{b}" for a in range(1, 12) for b in range(1, 12)]
+    for label in hosts.labels[:2]:
+        assert hosts.ratios(keys * 100, label, **query).tolist() == hosts.ratios(keys, label, **query).tolist() * 100

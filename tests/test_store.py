@@ -163,7 +163,13 @@ def test_keys_get_the_stores_rules(new_store):
 @pytest.mark.parametrize("count", [1, 5])
 def test_a_collision_never_passes_for_another_key(store, count):
     with store.batch() as batch:
-        impostor = Rows.from_unsorted([key_hash(["a", "b"])], [count], [b"c\xffd"])
+        impostor = Rows(
+            np.array([key_hash(["a", "b"])], np.uint64),
+            np.array([count]),
+            np.zeros(1, np.uint16),
+            np.array([0, 3]),
+            np.frombuffer(b"c\xffd", np.uint8),
+        )
         batch._add_frequencies(Frequencies(("x",), impostor, [0, 0, count, 0, 0, 0, 0, 0, 0]))
     assert store.counts("a b", "x")[::2] == (0, 0)
     assert store.ratio("a b", "x", estimator="mle") == 0

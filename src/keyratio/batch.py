@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -163,9 +164,10 @@ class Batch:
         labels = label_names(label)
         tabulator = Tabulator(self._intake.settings, labels)
         with self._lock, self._in_parts():
-            for key, count in counts.items() if hasattr(counts, "items") else counts:
-                tabulator.add(key, count)
-                if len(tabulator) >= _KEYS_AT_ONCE:
+            pairs = iter(counts.items() if hasattr(counts, "items") else counts)
+            while some := list(islice(pairs, _KEYS_AT_ONCE)):
+                tabulator.add([key for key, _ in some], [count for _, count in some])
+                if len(some) == _KEYS_AT_ONCE:
                     self._add_frequencies(tabulator.frequencies())
             tabulator.state_total(total)
             self._add_frequencies(tabulator.frequencies())
@@ -177,10 +179,10 @@ class Batch:
             warn(f"{SENTENCES}; to count each as a text, use add_many")
 
     def _add_weighted(self, document: Text, labels: tuple[str, ...], weight: Any) -> None:
-        if not isinstance(weight, Real) or not 0 <= weight <= MAX_COUNT or weight % 1:  # type: ignore[operator]
+        if not isinstance(weight, int | Real) or not 0 <= weight <= MAX_COUNT or weight % 1:  # type: ignore[operator]
             raise UsageError(f"weight must be a whole number from 0 to {MAX_COUNT:,}, not {weight!r:.40}")
         self._switch_to(1)
-        whole = int(weight)  # type: ignore[call-overload]
+        whole = int(weight)  # type: ignore[arg-type]
         if whole and len(document) * (len(labels) or 1) > self._limit:
             self._add_column([document], labels, None, whole)
             return

@@ -58,6 +58,11 @@ class Settings:
     def orders(self) -> range:
         return range(self.ngrams[0], self.ngrams[1] + 1)
 
+    @property
+    def splits_words(self) -> bool:
+        """Whether raw text may have other tokens than a key that is spelled the same."""
+        return self.tokenizer == "words" or self.normalize
+
     def new_tokens(self, label_ids: Mapping[str, int] | None = None, *, keep_text: bool = False) -> Tokens:
         return Tokens(self.tokenizer, self.lowercase, label_ids, keep_text, self.normalize)
 

@@ -29,11 +29,17 @@ class Answers:
 class Lookup:
     """For one committed state of a store. The cache sums the table's runs, so their number costs nothing."""
 
-    def __init__(self, manifest: Manifest, budget: Budget, older: Lookup | None = None) -> None:
-        """It takes over the cache of an `older` state of the same store, if the news reaches back to that."""
+    def __init__(
+        self, manifest: Manifest, budget: Budget, older: Lookup | None = None, labels: tuple[int, int] | None = None
+    ) -> None:
+        """It takes over the cache of an `older` state of the same store, if the news reaches back to that.
+
+        Given two `labels`, it knows only the keys that are promoted under the first, and their counts under both.
+        """
+        self._labels, self._floor = labels, manifest.settings.floor
         self._new_tokens, self._budget, self._commit = manifest.settings.new_tokens, budget, manifest.commit
         nbytes = manifest.nbytes(LABELLED if manifest.is_window else TABLE)
-        self._bits: int = min((nbytes // _PAGE_BYTES).bit_length(), _MOST_PAGE_BITS)
+        self._bits: int = min((nbytes // _PAGE_BYTES // (8 if labels else 1)).bit_length(), _MOST_PAGE_BITS)
         if (
             older
             and 0 <= (missed := manifest.commit - older._commit) <= len(manifest.news)
@@ -75,6 +81,6 @@ class Lookup:
             first = stop = pages[at]
             while at < len(pages) and pages[at] <= stop + 2 and stop - first < self._pages_at_once:
                 stop, at = pages[at] + 1, at + 1
-            self.index.load(snapshot.table(first << shift, (stop << shift) - 1), first, stop)
+            self.index.load(snapshot.table(first << shift, (stop << shift) - 1, self._floor, self._labels), first, stop)
             if self.index.nbytes > self._budget.cache:
                 return

@@ -147,7 +147,7 @@ class Scan:
         whole, settings = Scored.joined(list(self.parts())), self._view.manifest.settings
         repeated = whole.take(np.flatnonzero(whole.f_nu > max(min(settings.floor, 2), 1)))
         phrases = Phrases(repeated, self._filters.order or settings.ngrams[1])
-        parts = map(self._sift, whole.in_order(512))
+        parts = map(self._sift, whole.in_order(64))
         return (part.take(np.flatnonzero(phrases.first_of_theirs(part))) for part in parts)
 
     def _best_phrases(self, k: int | None) -> Scored:

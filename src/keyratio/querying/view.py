@@ -25,6 +25,8 @@ from keyratio.storage.snapshot import Snapshot
 if TYPE_CHECKING:
     from keyratio.kernel.lookup.weighing import Weights
 
+_BYTES_A_KEY = 256  # of the table, that can be scanned in the time of a look-up
+
 
 class Counts(NamedTuple):
     """A key's counts, and the totals of its order."""
@@ -64,6 +66,7 @@ class View:
         self.budget = budget
         self.lookup: Lookup = Lookup(manifest, budget, older.lookup if older else None)
         self.resolved: dict[tuple[Any, ...], Sides] = {}
+        self._narrow: tuple[tuple[int, int], Lookup] | None = None
         self._windows: dict[tuple[str, str], View] = {}
 
     @cached_property
@@ -118,8 +121,10 @@ class View:
     def probes(self, snapshot: Snapshot, keys: list[Any] | Texts) -> Probes:
         """A string is split at its spaces. If the store has no such key, it is split as the store's text was."""
         settings, provenance = self.manifest.settings, self.manifest.provenance
-        splits = settings.tokenizer != "whitespace" or settings.normalize
-        tokens, spare = settings.new_tokens(), settings.new_tokens() if provenance & SPLIT_HERE and splits else None
+        tokens, spare = (
+            settings.new_tokens(),
+            settings.new_tokens() if provenance & SPLIT_HERE and settings.splits_words else None,
+        )
         resplit: dict[int, tuple[str, ...]] = {}
         probes = (
             of_column(tokens, keys, spare, resplit)
@@ -151,7 +156,12 @@ class View:
 
     def ratios(self, snapshot: Snapshot, probes: Probes, query: Query) -> Scores:
         sides = self.sides(query)
-        found = self.lookup.find(snapshot, probes, sides.own, sides.other, use_ledger=sides.use_ledger)
+        lookup, labels = self.lookup, (sides.own, sides.other)
+        if not sides.use_ledger and probes.count * _BYTES_A_KEY > max(snapshot.scanned_bytes(sides.floor), 1 << 18):
+            if (narrow := self._narrow) is None or narrow[0] != labels:  # a smaller cache, which is quicker
+                narrow = self._narrow = labels, Lookup(self.manifest, self.budget, labels=labels)
+            lookup = narrow[1]
+        found = lookup.find(snapshot, probes, *labels, use_ledger=sides.use_ledger)
         return sides.scores(found.own, sides.denominators(found.own, found.other), probes.column("order"))
 
     def ratios_by_label(self, snapshot: Snapshot, probes: Probes, labels: Coded, query: Query) -> Scores:

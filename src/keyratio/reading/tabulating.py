@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from keyratio.columns import Strings, bounds_of
 from keyratio.errors import BadRecord
-from keyratio.kernel.counting.rows import SEPARATOR, Rows
-from keyratio.kernel.text.keys import spell_key
-from keyratio.kernel.text.tokens import Tokens
+from keyratio.kernel.counting.rows import TOTAL, Integers, Keys, Rows, merge
+from keyratio.kernel.lookup.probing import of_keys
+from keyratio.kernel.text.strings import joined
 from keyratio.reading.records import Frequencies
 from keyratio.settings import MAX_COUNT, MAX_ORDER, Settings
 from keyratio.wording import counted
@@ -20,43 +23,49 @@ class Tabulator:
 
     def __init__(self, settings: Settings, labels: tuple[str, ...]) -> None:
         self._settings, self._labels = settings, labels
-        self._tokens: Tokens = settings.new_tokens(keep_text=True)
         self._foreign = self._rows = 0
         self._first_keys: list[list[str]] = []
-        self._entries: list[tuple[int, int, bytes]] = []
+        self._parts: list[Rows] = []
         self._pending = [0] * (MAX_ORDER + 1)
         self._listed = [0] * (MAX_ORDER + 1)
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def add(self, key: str | Sequence[str], count: Any) -> None:
-        count = _whole(count, f"the count of {key!r:.60}")
-        hashed, order, text = spell_key(self._tokens, key)
-        if isinstance(key, str) and self._settings.tokenizer != "chars":
-            self._tokens.clear()
-            self._tokens.add(key)
-            if self._tokens.count == order:  # the same tokens, or ones that only normalising sets apart
-                hashed, order, text = spell_key(self._tokens, self._tokens.words(0, order))
+    def add(self, keys: list[Any], counts: list[Any]) -> None:
+        """All of them, or none."""
+        settings, tokens = self._settings, self._settings.new_tokens()
+        if not all(type(count) is int and count >= 0 for count in counts):
+            counts = [_whole(count, f"the count of {key!r:.60}") for key, count in zip(keys, counts, strict=True)]
+        if self.listed + sum(counts) > MAX_COUNT:
+            raise BadRecord(f"the counts add up to more than the limit of {MAX_COUNT:,}; check them")
+        resplit: dict[int, tuple[str, ...]] = {}
+        probes = of_keys(tokens, keys, settings.new_tokens() if settings.splits_words else None, resplit)
+        orders, numbers = probes.column("order"), np.array(counts, np.int64)
+        for at in np.flatnonzero((orders < settings.ngrams[0]) | (orders > settings.ngrams[1]))[:1].tolist():
+            if not orders[at]:
+                raise BadRecord("a count has no key; add it, or remove the row")
+            raise BadRecord(
+                f"the key {keys[at]!r:.80} has {counted(int(orders[at]), 'token')}, but the store counts "
+                f"{settings.spell('ngrams')}; use a store with --ngrams {orders[at]}"
+            )
+        for at, words in resplit.items():
+            if len(words) == orders[at]:  # only normalising sets them apart
+                probes.replace(at, tokens, words)
             else:
                 self._foreign += 1
-        if not order:
-            raise BadRecord("a count has no key; add it, or remove the row")
-        if order not in self._settings.orders:
-            raise BadRecord(
-                f"the key {key!r:.80} has {counted(order, 'token')}, but the store counts "
-                f"{self._settings.spell('ngrams')}; use a store with --ngrams {order}"
-            )
-        if sum(self._listed) + count > MAX_COUNT:
-            raise BadRecord(f"the counts add up to more than the limit of {MAX_COUNT:,}; check them")
-        self._entries.append((hashed, count, text if self._labels else b""))
-        self._rows += 1
-        self._first_keys += [[token.decode() for token in text.split(SEPARATOR)]] if self._rows <= 3 else []
-        self._pending[order] += count
-        self._listed[order] += count
+        starts = probes.column("offset").astype(np.int64)
+        texts = Strings(probes.text_bytes(), starts, starts + probes.column("size") * bool(self._labels))
+        self._parts.append(_summed(probes.column("key"), numbers, texts))
+        self._first_keys += [list(probes.words(at)) for at in range(min(len(keys), 3 - len(self._first_keys)))]
+        self._rows += len(keys)
+        for order in settings.orders:
+            self._pending[order] += (count := int(numbers[orders == order].sum()))
+            self._listed[order] += count
+
+    @property
+    def listed(self) -> int:
+        return sum(self._listed)
 
     def is_sum(self, count: int) -> bool:
-        return self._rows > 1 and count == sum(self._listed)
+        return self._rows > 1 and count == self.listed
 
     def state_total(self, total: int | Mapping[int, int] | None) -> None:
         """Add the occurrences that `total` has beyond the listed ones."""
@@ -82,13 +91,18 @@ class Tabulator:
 
     def frequencies(self) -> Frequencies:
         """What was added since the last call."""
-        keys, counts, texts = zip(*self._entries, strict=True) if self._entries else ((), (), ())
-        table = Frequencies(
-            self._labels, Rows.from_unsorted(keys, counts, texts), self._pending, self._first_keys, self._foreign
-        )
-        self._entries, self._pending = [], [0] * (MAX_ORDER + 1)
-        self._foreign = 0
-        return table
+        listed = Frequencies(self._labels, merge(self._parts), self._pending, self._first_keys, self._foreign)
+        self._parts, self._pending, self._foreign = [], [0] * (MAX_ORDER + 1), 0
+        return listed
+
+
+def _summed(keys: Keys, counts: Integers, texts: Strings) -> Rows:
+    """As labelled rows, all under TOTAL."""
+    unique, firsts, places = np.unique(keys, True, True)
+    sums, kept = np.zeros(len(unique), np.int64), texts.take(firsts)
+    np.add.at(sums, places, counts)
+    labels = np.full(len(unique), TOTAL, np.uint16)
+    return Rows(unique, sums, labels, bounds_of(kept.stops - kept.starts), joined(kept, b"")).take(sums != 0)
 
 
 def _whole(count: Any, what: str) -> int:

@@ -143,7 +143,7 @@ class Draft:
         for kind in PERIOD_KINDS:
             if (first := first_outweighed([run.nbytes for run in book.runs[kind]])) is not None:
                 self._rewrite(book, kind, first)
-        sums = Rows.from_table(fresh.totals)
+        sums = Rows.of_totals(fresh.totals)
         self._write(book, fresh.steps, [REMAINDERS, LABELLED])
         book.runs[SUMS] += self.new_run(SUMS, [(0, LAST_KEY, sums)])
         self.put_period(name, book)

@@ -142,11 +142,17 @@ class Snapshot:
     def ledger(self, low: int, high: int, *, text: bool = True) -> tuple[Rows, Rows]:
         return self.remainders(low, high), self.read(LABELLED, low, high, text=text)
 
-    def table(self, low: int, high: int) -> Rows:
+    def table(self, low: int, high: int, floor: int, labels: tuple[int, int] | None = None) -> Rows:
+        """Table rows for at least the keys with a count above `floor`.
+
+        Given two `labels`, that count is under the first, and rows under others may be left out.
+        """
+        if self._is_in_table(floor):
+            return self._above(TABLE, low, high, floor, *labels) if labels else self.read(TABLE, low, high)
         return (
-            self.from_ledger(low, high, self.manifest.settings.floor)
-            if self.manifest.is_window
-            else self.read(TABLE, low, high)
+            self.with_totals(self._above(LABELLED, low, high, floor, *labels))
+            if labels
+            else self.from_ledger(low, high, floor)
         )
 
     def _as_remainders(self, stored: Rows, labelled: Rows) -> Rows:
@@ -191,17 +197,8 @@ class Snapshot:
     def scan(
         self, floor: int, step: int, labels: tuple[int, int] | None = None
     ) -> Iterator[tuple[tuple[int, int], Rows]]:
-        """Table rows for at least the keys with a count above `floor`, a hash range at a time.
-
-        Given two `labels`, that count is under the first, and rows under others may be left out.
-        """
-        kind = TABLE if self._is_in_table(floor) else LABELLED
-        for ends in ranges_for(self.scanned_bytes(floor), step):
-            if labels is None:
-                yield ends, self.read(TABLE, *ends) if kind == TABLE else self.from_ledger(*ends, floor)
-            else:
-                rows = self._above(kind, *ends, floor, *labels)
-                yield ends, rows if kind == TABLE else self.with_totals(rows)
+        """`table`, a hash range at a time."""
+        return ((ends, self.table(*ends, floor, labels)) for ends in ranges_for(self.scanned_bytes(floor), step))
 
 
 def _detail(kind: str, text: bool) -> int:

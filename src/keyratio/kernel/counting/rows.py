@@ -44,18 +44,7 @@ class Rows:
         return cls(keys, counts, np.empty(count, np.uint16), offsets, np.empty(text_size, np.uint8))
 
     @classmethod
-    def from_unsorted(cls, keys: Sequence[int], counts: Sequence[int], texts: Sequence[bytes]) -> Rows:
-        """Labelled rows, all under TOTAL. Equal keys are summed."""
-        unique, firsts, places = np.unique(np.array(keys, np.uint64), True, True)
-        sums = np.zeros(len(unique), np.int64)
-        np.add.at(sums, places, np.array(counts, np.int64))
-        kept = [texts[first] for first in firsts.tolist()]
-        offsets = np.cumsum([0, *map(len, kept)], dtype=np.int64)
-        text = np.frombuffer(b"".join(kept), np.uint8)
-        return cls(unique, sums, np.zeros(len(unique), np.uint16), offsets, text).take(sums != 0)
-
-    @classmethod
-    def from_table(cls, by_label: Mapping[int, Sequence[int]]) -> Rows:
+    def of_totals(cls, by_label: Mapping[int, Sequence[int]]) -> Rows:
         """Each label's counts, with their places for keys."""
         labels = sorted(by_label)
         table = np.array([by_label[label] for label in labels], np.int64).T

@@ -228,7 +228,8 @@ cdef class Index:
                 if length and (length != size or memcmp(p, text, size)):
                     return _OTHER_TEXT
                 p += length
-                while p < end:
+                label = 0
+                while p < end and (label < max(labels[0], labels[1]) or not label):
                     label = get_varint(&p)
                     count = get_varint(&p)
                     own[0] += count * (label == labels[0])

@@ -22,6 +22,9 @@ cdef class Probes:
     def column(self, name):
         return self.items.array(PROBE)[name]
 
+    def text_bytes(self):
+        return self.text.data[:self.text.size]
+
     def replace(self, Py_ssize_t index, Tokens tokens, key):
         if not 0 <= index < self.count:
             raise IndexError(index)

@@ -81,8 +81,8 @@ def _may_be_row(line: bytes) -> bool:
 
 
 def looks_tagged(head: bytes) -> bool:
-    early = [line for line in head[:3072].split(b"\n", 20)[:-1] if line.strip() and line[0] != ord("#")]
-    if len(early) > 7 and sum(map(_may_be_row, early[-5:])) < 3:
+    early = [line for line in head[:3072].split(b"\n", 20)[:-1] if line.strip() and line[0] != 35]  # not #
+    if len(early) > 7 and not any(map(_may_be_row, early[-3:])):
         return False  # most files are told at little cost
     lines = [decoded(line) for line in head.splitlines()[:400] if line.strip()]
     if _is_conllu(_token_rows([line for line in lines if "\t" in line])):

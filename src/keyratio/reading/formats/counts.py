@@ -37,6 +37,10 @@ def _is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
+def _may_be_sum(key: str) -> bool:
+    return len(key) < 16 and key.strip(" :").lower() in _SUMS
+
+
 def _column(names: list[str], wanted: Sequence[str]) -> int | None:
     return next((names.index(name) for name in map(plain, wanted) if name in names), None)
 
@@ -46,7 +50,7 @@ def _rows(data: bytes, separator: str) -> Iterator[Row]:
         return rows_of(data, separator)
     # Keys hold quotation marks more often than such lists quote their cells.
     rows = (Row(a, b, _unquoted(decoded(data[a:b]), separator)) for a, b in boundaries.lines(data).T.tolist())
-    return (row for row in rows if trimmed(row.cells))
+    return (row for row in rows if any(map(str.strip, row.cells)))
 
 
 class Counts(Rows):
@@ -132,23 +136,29 @@ class Counts(Rows):
 
     def parse(self, data: Any, line: int, tabulator: Tabulator | None = None) -> Records:
         assert tabulator is not None
-        (number, *key), separator, faults = self.dialect["columns"], self.dialect["separator"], []
-        notes = []
-        for row in _rows(data := bytes(data), separator):
+        number, separator, data = self.dialect["columns"][0], self.dialect["separator"], bytes(data)
+        faults: list[tuple[int, BadRecord]] = []
+        notes: list[str] = []
+
+        def add(rows: list[Row]) -> None:
+            """Halving finds the rows that are bad, or may be a sum. Nothing after a fatal one goes in."""
             try:
-                if len(cells := trimmed(row.cells)) < max(2, number + 1):
-                    raise BadRecord(f"{cells[0]!r:.60} is not a key and a count; remove it, or add its count")
-                if 0 < self.dialect["width"] < len(cells):
-                    raise BadRecord(f"the row has more cells than the header; quote any that holds {separator!r}")
-                spelled, count = " ".join(cells[slice(*key)]), self._number(cells[number].strip())
-                if spelled.strip(" :").lower() in _SUMS and tabulator.is_sum(count):
-                    notes.append(f"the row {spelled!r} is the sum of those above it, so it was left out")
-                else:
-                    tabulator.add(spelled, count)
+                keys, counts = self._pairs(rows)
+                may_be_sums = any(map(_may_be_sum, keys))
+                if may_be_sums and len(rows) == 1 and tabulator.is_sum(counts[0]):
+                    return notes.append(f"the row {keys[0]!r} is the sum of those above it, so it was left out")
+                if not may_be_sums or len(rows) == 1:
+                    return tabulator.add(keys, counts)
             except BadRecord as fault:
-                faults.append((line + boundaries.count_lines(data[: row.start]), fault))
-                if not self.reading.skip_bad:  # so that the table holds just what came before
-                    break
+                if len(rows) == 1:
+                    return faults.append((line + boundaries.count_lines(data[: rows[0].start]), fault))
+            for half in rows[: len(rows) // 2], rows[len(rows) // 2 :]:
+                add(half) if self.reading.skip_bad or not faults else None
+
+        try:
+            tabulator.add(*self._plain_pairs(decoded(data), tabulator.listed))
+        except BadRecord:
+            add(list(_rows(data, separator)))
         records = _with_frequencies(faults, tabulator)
         records.format, records.notes = self.name, notes
         records.used = dict.fromkeys(["header", *(f"text_field {name}" for name in self.reading.text_fields)], "")
@@ -157,6 +167,35 @@ class Counts(Rows):
             "separator": separator,
         }
         return records
+
+    def _plain_pairs(self, text: str, listed: int) -> tuple[list[str], list[int]]:
+        """At once, if every row is just a key and plain digits. `listed` is the sum of the rows before."""
+        separator, (number, first, _) = self.dialect["separator"], self.dialect["columns"]
+        key, count = rf'(?!"[^\n]*"{re.escape(separator)}|\s)[^\r\n{separator}]+', "[1-9][0-9]{0,17}"
+        row = re.escape(separator).join((count, f'(?!"){key}') if first else (key, count))
+        is_quoted = separator in ",;" and '"' in text
+        if is_quoted or (number, first) not in ((0, 1), (-1, 0)) or not re.fullmatch(rf"(?:{row}\r?\n)*+", text):
+            raise BadRecord("some row is not plain")
+        cells = text.replace("\r", "").replace("\n", separator).split(separator)[:-1]
+        keys, counts = cells[first::2], list(map(int, cells[1 - first :: 2]))
+        if counts and max(counts) >= listed and any(map(_may_be_sum, keys)):
+            raise BadRecord("a row may be a sum")
+        return keys, counts
+
+    def _pairs(self, rows: list[Row]) -> tuple[list[str], list[int]]:
+        (number, *key), width, keys, counts = self.dialect["columns"], self.dialect["width"], [], []
+        part, least = slice(*key), max(2, number + 1)
+        for row in rows:
+            if len(cells := row.cells if row.cells[-1].strip() else trimmed(row.cells)) < least:
+                raise BadRecord(f"{cells[0]!r:.60} is not a key and a count; remove it, or add its count")
+            if 0 < width < len(cells):
+                raise BadRecord(
+                    f"the row has more cells than the header; quote any that holds {self.dialect['separator']!r}"
+                )
+            is_plain = (count := cells[number]).isdecimal() and len(count) < 20 and count[0] != "0"
+            keys.append(" ".join(cells[part]))
+            counts.append(int(count) if is_plain else self._number(count.strip()))
+        return keys, counts
 
     def _number(self, cell: str) -> int:
         """5,000 and 5.0e3 are plain. 5.000, and 5,000 where semicolons separate, could be 5."""
@@ -199,7 +238,13 @@ def _unquoted(line: str, separator: str) -> list[str]:
     if separator == " ":
         return line.split()
     cells = line.split(separator)
-    return [
-        cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^" ]|"")(?:(?:[^"]|"")*(?:[^" ]|""))?"', cell) else cell
-        for cell in cells
-    ]
+    return (
+        cells
+        if '"' not in line
+        else [
+            cell[1:-1].replace('""', '"')
+            if re.fullmatch(r'"(?:[^" ]|"")(?:(?:[^"]|"")*(?:[^" ]|""))?"', cell)
+            else cell
+            for cell in cells
+        ]
+    )

@@ -19,6 +19,7 @@ from keyratio.reading.records import Records
 
 FASTTEXT_LABEL = "__label__"
 _LATE_LABEL = re.compile(rb"[ \t](?!__label__|, )\S+[ \t]+__label__|(?<![^\r\n])(?!__label__)\S+[ \t]+__label__")
+_INNER_LABEL = re.compile(rb"__label__(?<![\r\n]__label__)")  # quick to rule out
 
 
 class Patterned(Format):
@@ -74,7 +75,7 @@ class Patterned(Format):
 
 class FastText(Patterned):
     def parse(self, data: Any, line: int) -> Records:
-        if _LATE_LABEL.search(data):  # fastText takes a label anywhere in a line
+        if _INNER_LABEL.search(data, 1) and _LATE_LABEL.search(data):  # fastText takes a label anywhere in a line
             lines = (
                 sorted(line.split(), key=lambda word: not word.startswith(b"__label__"))
                 for line in bytes(data).splitlines()

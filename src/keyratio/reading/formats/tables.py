@@ -6,7 +6,7 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ SEPARATORS = "\t,;|"
 HEADER_SEARCH_ROWS = 30
 _UNQUOTED = "some quotes were read as text, since their lines are whole rows; if they do enclose cells, save it as CSV"
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_LIST_OPENS = re.compile(rb"""\[(?:['"\]{[]|np\.|[ \d-]*\d[ ,\]])|\('""")
+_LIST_OPENS = re.compile(rb"""\[(?:['"\]{[]|np\.|[ \d-]*\d[ ,\]])""")
 _ITEM = re.compile(rf"{_QUOTED.pattern}|\S+")
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED.pattern}|[-\d.]+)\)|{_QUOTED.pattern}")
 
@@ -113,7 +113,7 @@ class Delimited(Rows):
         except BadRecord as fault:
             raise BadRecord(str(fault), max(boundaries.count_lines(head[:start]) - 1, 0)) from None
         dialect = {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
-        if not _LIST_OPENS.search(head, start, start + 4096):
+        if not _LIST_OPENS.search(head, start, start + 4096) and head.find(b"('", start, start + 4096) < 0:
             return dialect
         lists, seen = {path[0] for path in paths.all if path != paths.label}, set[str]()
         for row in islice(rows_of(head[start:], separator), HEADER_SEARCH_ROWS):
@@ -220,16 +220,22 @@ def _head_rows(head: bytes, separator: str) -> list[Row]:
     return [row for _, row in zip(range(HEADER_SEARCH_ROWS), rows, strict=False)]
 
 
+def _text_names(reading: Reading) -> set[str]:
+    return set(map(plain, [*(name.partition(".")[0] for name in fields.text_choices(reading)), *reading.text_fields]))
+
+
+@lru_cache(16)
+def _plain_header(line: bytes, reading: Reading, separator: str) -> Row | None:
+    cells = decoded(line).split(separator)
+    is_plain = b'"' not in line and _filled(cells) > 1 and _text_names(reading) & set(map(plain, cells))
+    return Row(0, len(line), cells) if is_plain else None
+
+
 def _find_header(head: bytes, reading: Reading, usual: str) -> tuple[str, Row]:
     """The first row that names the text and is as wide as the rows below it; titles may come before."""
-    wanted = [name.partition(".")[0] for name in fields.text_choices(reading)] + list(reading.text_fields)
-    names, first_line = set(map(plain, wanted)), re.match(rb"[^\r\n]*", head)[0]  # type: ignore[index]
-    if (
-        b'"' not in first_line
-        and _filled(cells := decoded(first_line).split(usual)) > 1
-        and names & set(map(plain, cells))
-    ):
-        return usual, Row(0, len(first_line), cells)
+    if header := _plain_header(re.match(rb"[^\r\n]*", head)[0], reading, usual):  # type: ignore[index]
+        return usual, header
+    names = _text_names(reading)
     heads, found = {separator: _head_rows(head, separator) for separator in SEPARATORS}, []
     titles: set[int] = set()
     for separator, rows in heads.items():
