@@ -94,9 +94,9 @@ def test_a_task_gives_the_same_counts_after_its_file_grew(split):
     source = Source.at(log.append("a.log", 20_000), Reading(("x",)))
     _, tasks = distributed.survey(Visit(source, Bookmark.new(source)), Settings(), split)
     log.append("a.log", 50)
-    assert sum(distributed.count_share(task, Settings(), 1 << 20, 4)[0].totals[0][2] for task in tasks) == 40_000
+    assert sum(distributed.count_share(task, Settings(), 1 << 20, 4).shard.totals[0][2] for task in tasks) == 40_000
     write("a.log", Path("a.log").read_text().replace("n19999", "n00000"))
-    assert "it changed" in str(distributed.count_share(tasks[-1], Settings(), 1 << 20, 4)[0])
+    assert "it changed" in str(distributed.count_share(tasks[-1], Settings(), 1 << 20, 4))
 
 
 def test_rotated_logs_and_copies(client, store):

@@ -22,8 +22,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def run_within(memory, *arguments, status=0, stdin=None):
-    command = [sys.executable, "-m", "keyratio", *arguments, "--memory", f"{memory}MB"]
+def run_within(memory, *arguments, status=0, stdin=None, program=("-m", "keyratio")):
+    command = [sys.executable, *program, *arguments, "--memory", f"{memory}MB"]
     peak, deadline = 0, time.monotonic() + 60
     with subprocess.Popen(command, stdin=stdin, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
@@ -94,6 +94,16 @@ def test_records_shuffled_over_many_periods():
     write("a.log", [f"{1_800_000_000 + 3600 * hour} l{hour % 2} a b c" for hour in hours])
     run_within(32, "add", "s.kr", "a.log", "--pattern", r"(?P<time>\d+) (?P<label>\w+) (?P<text>.*)", "--per", "hour")
     assert total() == 120_000
+
+
+def test_a_cluster_task_whose_rows_outgrow_the_budget():
+    write("a.txt", "\n".join(f"a{n} b{n} c{n} d{n}" for n in range(1_500_000)))
+    task = """
+from keyratio.distributed import Reading, Settings, Span, count_share, find_sources
+share = count_share([Span(*find_sources("a.txt", Reading(("x",)), []))], Settings(), 32 << 20, 32)
+assert sum(len(share.part(index)[1]) for index in range(32)) == 4_500_000
+"""
+    run_within(32, program=("-c", task))
 
 
 def test_60000_labels_over_small_files():

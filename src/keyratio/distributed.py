@@ -38,7 +38,7 @@ from keyratio.writing.bookmarks import Bookmark
 from keyratio.writing.ingestion import Added, Ingestion
 from keyratio.writing.intake import Counted, Outcome
 from keyratio.writing.planning import distinct_spans
-from keyratio.writing.shards import Part, Relabelling, Shard, count_in_memory
+from keyratio.writing.shards import Part, Relabelling, Shard, Share
 from keyratio.writing.visits import Failed, Reached, Span, Visit
 
 __all__ = ["add_files", "build"]
@@ -73,13 +73,11 @@ def survey(visit: Visit, settings: Settings, split: int) -> tuple[Bookmark, list
     return bookmark, [visit.withdrawal + tasks[0], *tasks[1:]]
 
 
-def count_share(spans: list[Span], settings: Settings, memory: int, part_count: int) -> tuple[Any, ...]:
-    """The map step: (shard, part 0, part 1, ..., parts by period), or (error,)."""
+def count_share(spans: list[Span], settings: Settings, memory: int, part_count: int) -> Share | InputError:
     try:
-        shard, parts, periods = count_in_memory(settings, Budget(memory, 1), spans, part_count)
+        return Share(settings, Budget(memory, 1), spans, part_count)
     except InputError as error:
-        return (error,)
-    return shard, *parts, periods
+        return error
 
 
 def reduce_live(relabelling: Relabelling, parts: Sequence[Part]) -> Part:
@@ -92,27 +90,23 @@ def reduce_frozen(relabelling: Relabelling, parts: Sequence[Part], floor: int) -
     return totalled(remainders.among(promoted), labelled.among(promoted))
 
 
-def _item(result: tuple[Any, ...], index: int) -> Any:
-    return result[index]
+def _summary(result: Share | InputError) -> Shard | InputError:
+    return result.shard if isinstance(result, Share) else result
 
 
-def _in_period(result: tuple[Any, ...], name: str, low: int, high: int) -> Part:
-    remainders, labelled = result[-1][name]
-    return remainders.between(low, high), labelled.between(low, high)
-
-
-class _Share(NamedTuple):
+class _Held(NamedTuple):
     """One task's result, which stays on the cluster, and what it says of itself."""
 
     future: Any
     shard: Shard
+    workers: list[str]
 
 
 @dataclass
 class _File:
     visit: Visit
     bookmark: Bookmark
-    shares: list[_Share] = field(default_factory=list)
+    shares: list[_Held] = field(default_factory=list)
     error: InputError | None = None
 
 
@@ -135,15 +129,16 @@ class _Job:
                 counting += [
                     (file, self._submit(count_share, spans, settings, memory, len(self.ranges))) for spans in tasks
                 ]
-        results = client.gather([self._submit(_item, future, 0) for _, future in counting])
+        results = client.gather([self._submit(_summary, future) for _, future in counting])
+        holders = client.who_has([future for _, future in counting]) if counting else {}
         for (file, future), result in zip(counting, results, strict=True):
             if isinstance(result, InputError):
                 file.error = file.error or result
             else:
-                file.shares.append(_Share(future, result))
+                file.shares.append(_Held(future, result, list(holders.get(future.key, ()))))
 
     @property
-    def shares(self) -> list[_Share]:
+    def shares(self) -> list[_Held]:
         return [share for file in self.files if not file.error for share in file.shares]
 
     def refuse_unused_options(self, understood: Understood) -> list[str]:
@@ -157,12 +152,17 @@ class _Job:
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._client.submit(function, *arguments, pure=False)
 
+    def _beside(self, share: _Held, function: Callable[..., Part], *arguments: Any) -> Any:
+        """Left to itself, Dask takes these for a job's first tasks, and copies the whole share to any idle worker."""
+        where = {"workers": share.workers, "allow_other_workers": True} if share.workers else {}
+        return self._client.submit(function, share.future, *arguments, pure=False, **where)
+
     def reduced(self, reduce: Callable[..., Any], relabelling: Relabelling, *more: Any) -> Iterator[Any]:
         """A future for each hash range, in order, with only as many under way as keep the cluster busy."""
         ahead: deque[Any] = deque()
         window = 2 * sum(self._client.nthreads().values())
         for index in range(len(self.ranges)):
-            parts = [self._submit(_item, share.future, index + 1) for share in self.shares]
+            parts = [self._beside(share, Share.part, index) for share in self.shares]
             ahead.append(self._submit(reduce, relabelling, parts, *more))
             if len(ahead) > window:
                 yield ahead.popleft()
@@ -177,7 +177,7 @@ class _Job:
             relabelling, steps = Relabelling([share.shard.periods[name] for share in shares], ids), []
             count = len(self.ranges) * abs(sum(relabelling.joint.totals[TOTAL])) // (abs(every) + 1) + 1
             for bounds in hash_ranges(min(count, len(self.ranges))):
-                parts = [self._submit(_in_period, share.future, name, *bounds) for share in shares]
+                parts = [self._beside(share, Share.in_period, name, *bounds) for share in shares]
                 steps.append(Step(*bounds, self._submit(reduce_live, relabelling, parts).result))
             yield name, relabelling.contribution(steps)
 

@@ -28,7 +28,7 @@ from keyratio.reading.understanding import Understood
 from keyratio.storage.snapshot import Snapshot
 from keyratio.store import Store, read
 from keyratio.writing.planning import distinct_spans
-from keyratio.writing.shards import count_in_memory
+from keyratio.writing.shards import Share
 
 DEFAULT_CUTOFF = 4000
 MAX_CUTOFF = 10_000_000
@@ -100,7 +100,8 @@ class HeldOut:
     @classmethod
     def read(cls, store: Store, label: Label, sources: Sequence[Source]) -> HeldOut:
         settings, budget = read(store, lambda view, _: (view.manifest.settings, view.budget))
-        shard, [(remainders, labelled)], _ = count_in_memory(settings, budget, distinct_spans(sources, settings), 1)
+        share = Share(settings, budget, distinct_spans(sources, settings), 1)
+        shard, (remainders, labelled) = share.shard, share.part(0)
         Understood.of(shard.samples).require_used(sources)
         rows = totalled(remainders, labelled.without_text())
         keys, own = rows.distinct, rows.under(shard.labels.get(label_name(label), -1))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
+import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from tempfile import TemporaryFile
 
 import numpy as np
 
@@ -71,31 +74,65 @@ class Relabelling:
         )
 
 
-def count_in_memory(
-    settings: Settings, budget: Budget, spans: Iterable[Span], part_count: int
-) -> tuple[Shard, list[Part], dict[str, Part]]:
-    """Count with no store, into a power of two of hash ranges, and by period. The rows are outside the budget."""
-    drained: dict[str, list[tuple[Shard, list[Part]]]] = defaultdict(list)
+class Share:
+    """The counts of some spans, made with no store, in a power of two of hash ranges.
 
-    def spill() -> None:
-        whole = intake.tally.drain(part_count)
-        for name, fresh in chain([(NO_PERIOD, whole)], whole.periods):
-            shard = Shard(
-                fresh.labels, fresh.totals, fresh.withdrawn, fresh.provenance, withdraws_outside=fresh.withdraws_outside
+    Rows past a quarter of the budget wait in a temporary file.
+    """
+
+    def __init__(self, settings: Settings, budget: Budget, spans: Iterable[Span], part_count: int) -> None:
+        drained: dict[str, list[Shard]] = defaultdict(list)
+        self._parts: dict[str, list[list[Part | slice]]] = defaultdict(list)
+        self._nbytes = 0
+
+        def keep(part: Part) -> Part | slice:
+            self._nbytes += part[0].nbytes + part[1].nbytes
+            if 4 * self._nbytes <= budget.memory:
+                return part
+            start = file.tell()
+            pickle.dump(part, file, pickle.HIGHEST_PROTOCOL)
+            return slice(start, file.tell())
+
+        def spill() -> None:
+            whole = intake.tally.drain(part_count)
+            for name, fresh in chain([(NO_PERIOD, whole)], whole.periods):
+                shard = Shard(fresh.labels, fresh.totals, fresh.withdrawn, fresh.provenance)
+                drained[name].append(replace(shard, withdraws_outside=fresh.withdraws_outside))
+                self._parts[name].append(list(map(keep, in_order(budget, lambda step: step.load(), fresh.steps))))
+
+        with TemporaryFile() as file:
+            intake = Intake(replace(settings, max_ledger=None), budget, LabelIds({}), spill)
+            intake.read(spans)
+            spill()
+            file.flush()
+            self._pickled = np.frombuffer(
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b"", np.uint8
             )
-            drained[name].append((shard, list(in_order(budget, lambda step: step.load(), fresh.steps))))
+        understood, ids = intake.understood, LabelIds({})  # numbered anew by name, so that a rerun numbers them alike
+        self._joining = {name: Relabelling(shards, ids) for name, shards in drained.items()}
+        self.shard = replace(
+            self._joining[NO_PERIOD].joint,
+            skipped=understood.skipped,
+            unmatched=understood.unmatched,
+            samples=understood.summaries(),
+            periods={name: joining.joint for name, joining in self._joining.items() if name != NO_PERIOD},
+        )
 
-    def joined(name: str) -> tuple[Shard, list[Part]]:
-        shards, parts = zip(*drained.pop(name), strict=True)
-        relabelling = Relabelling(shards, ids)
-        return relabelling.joint, [relabelling.combine(some) for some in zip(*parts, strict=True)]
+    def __sizeof__(self) -> int:
+        """Dask brings the work to a large result, and not the result to the work."""
+        return self._nbytes
 
-    intake = Intake(replace(settings, max_ledger=None), budget, LabelIds({}), spill)
-    intake.read(spans)
-    understood, ids = intake.understood, LabelIds({})  # numbered anew by name, so that a rerun numbers them alike
-    spill()
-    joint, parts = joined(NO_PERIOD)
-    periods = {name: joined(name) for name in list(drained)}
-    joint = replace(joint, skipped=understood.skipped, unmatched=understood.unmatched, samples=understood.summaries())
-    joint.periods = {name: shard for name, (shard, _) in periods.items()}
-    return joint, parts, {name: whole for name, (_, [whole]) in periods.items()}
+    def part(self, index: int) -> Part:
+        return self._joining[NO_PERIOD].combine([self._loaded(parts[index]) for parts in self._parts[NO_PERIOD]])
+
+    def in_period(self, name: str, low: int, high: int) -> Part:
+        return self._joining[name].combine(
+            [
+                (remainders.between(low, high), labelled.between(low, high))
+                for remainders, labelled in (self._loaded(whole) for [whole] in self._parts[name])
+            ]
+        )
+
+    def _loaded(self, part: Part | slice) -> Part:
+        loaded: Part = pickle.loads(self._pickled[part].data) if isinstance(part, slice) else part
+        return loaded
