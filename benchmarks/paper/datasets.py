@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from xopen import xopen
+import pyarrow as pa
 
 import keyratio
 
@@ -39,8 +39,8 @@ def counted(folder, share):
         paths = sorted(Path(folder).glob(f"*{part}*"))
         if len(paths) != 1:
             raise keyratio.InputError(f"{folder} must hold exactly one file with {part!r} in its name")
-        with xopen(paths[0], encoding="utf-8-sig") as file:
-            sentences = file.read().split("\n\n")
+        with pa.input_stream(paths[0]) as file:
+            sentences = file.read().decode("utf-8-sig").split("\n\n")
         Path("part.conll").write_text(
             "\n\n".join(sentences[: round(len(sentences) * (share if part == "train" else 1))]), "utf-8"
         )
