@@ -12,6 +12,6 @@ CFLAGS="$sanitize" LDFLAGS="$sanitize" .venv/bin/pip install --quiet --no-deps -
 export PYTHONPATH="$work/site" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
 export LD_PRELOAD
-.venv/bin/python -c "import keyratio.kernel.tokens as t; assert t.__file__.startswith('$work')"
+.venv/bin/python -c "import keyratio.kernel.text.tokens as t; assert t.__file__.startswith('$work')"
 KEYRATIO_STRESS=1 .venv/bin/pytest --quiet --capture=sys "$root"/tests/test_tokens.py
-.venv/bin/pytest --quiet --capture=sys -n auto "$root"/tests/test_{model,store,readers,capped,build,outputs}.py
+.venv/bin/pytest --quiet --capture=sys -n auto "$root"/tests/test_{model,store,readers,capped,build,outputs,documents,scoring,rankings,periods,columns,format}.py

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from keyratio.errors import DamagedError, Error, InputError, LockedError, StoreError, UnknownLabelError, UsageError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batch",

@@ -80,7 +80,7 @@ def trade_offs(report: TradeOffs, path: StrPath | None = None, label: str = "") 
             panels[1].plot(thetas, [row.auc for row in report.thresholds], color=COLOURS[3], marker="o")
             panels[1].axvline(report.chosen, color=COLOURS[5], linestyle="--", label=f"chosen: θ = {report.chosen:g}")
             panels[1].set(xlabel="θ", ylabel="AUC of l1", ylim=(0, None), xticks=thetas)
-            panels[1].legend(loc="lower right")
+            panels[1].legend(loc="best")
         figure.suptitle(_short(label))
     return figure
 

@@ -12,8 +12,6 @@ from keyratio.kernel.bits cimport copy_text, prefetch, u16
 from keyratio.kernel.counting.merging cimport Columns, columns_of
 from keyratio.kernel.memory cimport reserve
 
-import numpy as np
-
 cdef enum:
     ROWS_AT_ONCE = 4096
 

@@ -5,8 +5,8 @@ from libc.string cimport memcpy, memmove, memset
 
 from keyratio.kernel.bits cimport SEPARATOR, copy_short, hash_words, load64
 from keyratio.kernel.memory cimport append, reserve
-from keyratio.kernel.text.hashing cimport mix, hash_token
-from keyratio.kernel.text.splitting cimport CHARS, WHITESPACE, split
+from keyratio.kernel.text.hashing cimport hash_token
+from keyratio.kernel.text.splitting cimport WHITESPACE, split
 from keyratio.kernel.text.tidying cimport tidy
 from keyratio.kernel.text.unicode cimport clean, is_newline
 
