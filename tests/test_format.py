@@ -3,10 +3,12 @@
 `python tests/test_format.py` writes the archive for the current format.
 """
 
+import io
 import os
 import shutil
 import struct
 import tempfile
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import lmdb
@@ -38,17 +40,31 @@ def write_fixtures(folder):
                     batch.checkpoints["batch"] = number
             if not max_ledger:
                 store.freeze(folder / "frozen.kr")
-        for lock in (folder / name).glob("*lock*"):
-            lock.unlink()
+    for name, count in {"periods.kr": "occurrences", "documents.kr": "documents"}.items():
+        with keyratio.open(folder / name, "c", count=count, **SETTINGS) as store:
+            for number, (text, label) in enumerate(BATCHES):
+                with store.batch(period=f"2027-01-0{number + 1}") as batch:
+                    batch.add(text, label)
+    for lock in folder.glob("*/*lock*"):
+        lock.unlink()
+
+
+def model_of(batches, **settings):
+    model = Model(**SETTINGS, **settings)
+    for text, label in batches:
+        model.add(text, label)
+    return model
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def format_number(request):
+    shutil.unpack_archive(FIXTURES / f"format{request.param}.tar.xz")
+    return request.param
 
 
 @pytest.fixture
-def model():
-    shutil.unpack_archive(FIXTURES / "format1.tar.xz")
-    model = Model(**SETTINGS)
-    for text, label in BATCHES:
-        model.add(text, label)
-    return model
+def model(format_number):
+    return model_of(BATCHES)
 
 
 def test_live_and_frozen(model, new_store):
@@ -61,6 +77,16 @@ def test_live_and_frozen(model, new_store):
     with live.batch() as batch:
         batch.add(BATCHES[0][0], "p")
     model.add(BATCHES[0][0], "p").assert_matches(live)
+
+
+@pytest.mark.parametrize("format_number", [2], indirect=True)
+@pytest.mark.parametrize(("name", "count"), [("periods.kr", "occurrences"), ("documents.kr", "documents")])
+def test_periods_and_document_counts(format_number, new_store, name, count):
+    store = new_store(name)
+    assert (store.info().count, len(store.periods)) == (count, 4)
+    model_of(BATCHES, count=count).assert_matches(store)
+    store.drop(period="2027-01-02")
+    model_of([BATCHES[0], *BATCHES[2:]], count=count).assert_matches(store)
 
 
 def put_format_1_position(path, text, options):
@@ -81,6 +107,7 @@ def put_format_1_position(path, text, options):
         txn.put(b"m", txn.get(b"m")[:12] + seal(manifest))
 
 
+@pytest.mark.parametrize("format_number", [1], indirect=True)
 @pytest.mark.parametrize("rotated", [False, True])
 def test_format_1_keeps_its_file_positions(model, new_store, rotated):
     for number in (1, 3):  # one file over 1 KB, and one under
@@ -113,25 +140,38 @@ def test_hashes_are_pinned():
     ]
 
 
-def test_the_documented_bytes_suffice_to_read_a_store(model):
+def documented_rows(block):
+    """A block's keys, counts, labels and texts."""
+    low, _, count, *widths, key_width = struct.unpack_from("<QQIBBBB", block, 8)
+    data = io.BytesIO(block[32:])
+
+    def column(width, length=count):
+        return [int.from_bytes(data.read(width), "little") for _ in range(length)]
+
+    if key_width:
+        counts, labels, sizes = map(column, widths)
+        distinct = column(key_width, sum(map(bool, sizes)))
+        keys = [low + distinct[place - 1] for place in accumulate(map(bool, sizes))]
+        return zip(keys, counts, labels, [data.read(max(size - 1, 0)) for size in sizes], strict=True)
+    keys, counts, labels, ends = map(column, (8, *widths))
+    return zip(keys, counts, labels, [data.read(end - start) for start, end in pairwise([0, *ends])], strict=True)
+
+
+def test_the_documented_bytes_suffice_to_read_a_store(model, format_number):
     """Written from docs/format.md, with none of keyratio's code."""
     with lmdb.open("frozen.kr", subdir=False, readonly=True, lock=False, lib_version=0) as env, env.begin() as txn:
         records = dict(txn.cursor())
-    assert records[b"m"][:20] == b"keyratio\1\0\0\0" + xxhash.xxh3_64_digest(records[b"m"][20:])
-    manifest, found = msgpack.unpackb(records[b"m"][20:]), {}
+    record = records[b"m"]
+    assert record[:20] == b"keyratio" + format_number.to_bytes(4, "little") + xxhash.xxh3_64_digest(record[20:])
+    manifest, found = msgpack.unpackb(record[20:]), {}
     ((run, *_),) = manifest["runs"]["table"]
     for block in (value for key, value in records.items() if key.startswith(b"r" + run.to_bytes(8))):
-        checksum, _, _, count, *widths = struct.unpack_from("<QQQIBBB", block)
-        assert checksum == xxhash.xxh3_64_intdigest(block[8:], run)
-        columns, at = [], 32
-        for width in (8, *widths):
-            columns.append([int.from_bytes(block[at + row * width :][:width], "little") for row in range(count)])
-            at += width * count
-        for key, number, label, end, start in zip(*columns, [0, *columns[3]], strict=False):
-            if end > start:
-                tokens = tuple(token.decode() for token in block[at + start : at + end].split(b"\xff"))
+        assert int.from_bytes(block[:8], "little") == xxhash.xxh3_64_intdigest(block[8:], run)
+        for key, number, label, text in documented_rows(block):
+            if text:
+                tokens = tuple(token.decode() for token in text.split(b"\xff"))
                 assert key == key_hash(tokens)
-            if label == manifest["labels"]["p"] and number > 2:
+            if label == dict(manifest["labels"])["p"] and number > 2:
                 found[tokens] = number
     assert found == {key: counts[0] for key, counts in model.kept("p", 2).items()}
 

@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 import lmdb
 
 from keyratio.errors import DamagedError, StoreError, UsageError
-from keyratio.storage.environment import DATA_FILE, Environment, acquire, data_file
+from keyratio.storage.environment import DATA_FILE, Environment, data_file
 from keyratio.storage.manifest import MANIFEST_KEY, RUN_PREFIX, Manifest, Run, block_key
+from keyratio.storage.registry import acquire, release
 from keyratio.storage.snapshot import Snapshot
 
 StrPath = str | os.PathLike[str]
@@ -101,7 +102,7 @@ class Connection:
     def _connect(self, path: Path) -> None:
         with explained(self.path):
             self._environment = acquire(path, self._user)
-        self._finalizer = weakref.finalize(self, self._environment.release, self._user)
+        self._finalizer = weakref.finalize(self, release, self._environment, self._user)
         self._finalizer.atexit = False
         self.version = self._environment.version
 
@@ -205,7 +206,7 @@ class Connection:
                     self.write([(MANIFEST_KEY, self.read(lambda snapshot: snapshot.record(MANIFEST_KEY)))])
         finally:
             self.closed, self.version = True, _no_version
-            self._environment.release(self._user)
+            release(self._environment, self._user)
             self._finalizer.detach()  # a Ctrl-C that fell in a finalizer would be lost
 
 

@@ -1,11 +1,10 @@
-"""One LMDB environment for each store in a process, safe across threads, growth, renaming and fork."""
+"""A store's LMDB environment, safe across threads, growth, renaming and fork."""
 
 from __future__ import annotations
 
 import operator
 import os
 import struct
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -57,7 +56,7 @@ def data_file(path: Path) -> Path:
 
 
 class Environment:
-    """Get one from `acquire`. It holds on to its files, whatever happens to their names."""
+    """Get one from `registry.acquire`. It holds on to its files, whatever happens to their names."""
 
     def __init__(self, path: Path, place: int, data: int) -> None:
         self.users: set[object] = set()
@@ -71,6 +70,8 @@ class Environment:
         self._lmdb: lmdb.Environment | None = None
         self._writable = self._unlisted = False
         self._is_live = os.path.isdir(place)
+        status = os.fstat(data)
+        self.identity = status.st_dev, status.st_ino
 
     @property
     def path(self) -> Path:
@@ -262,23 +263,18 @@ class Environment:
                 self.open()
                 raise
 
-    def release(self, user: object) -> None:
-        if self.forked:
-            return
+    def leave(self, user: object) -> None:
         if self.writer is user:
             lock, self.writer, self._writer_lock = self._writer_lock, None, -1
             system.unlock(lock)
             os.close(lock)
         self.users.discard(user)
-        # A signal handler may close a store in the middle of a read, which must keep its map.
-        if not self.users and not self.gate.seat()._is_owned():
-            with holding(lambda: _locks_of([self])):
-                if not self.users and _registry.get(identity := _identity(self._data)) is self:
-                    del _registry[identity]
-                    self._close_lmdb()
-                    self.close_files()
 
-    def close_files(self) -> None:
+    def close(self) -> None:
+        self._close_lmdb()
+        self._close_files()
+
+    def _close_files(self) -> None:
         files, self._place, self._data, self._writer_lock = (self._place, self._data, self._writer_lock), -1, -1, -1
         for file in files:
             if file >= 0:
@@ -290,7 +286,7 @@ class Environment:
         with suppress(OSError):
             self._path = self.path
         if self._is_live:  # a frozen store stays open, since another may take its name before the child reads it
-            self.close_files()
+            self._close_files()
 
     @property
     def last_path(self) -> Path:
@@ -302,53 +298,3 @@ class Environment:
 
 class Replaced(StoreError):
     """Another file took the store's name at the wrong moment."""
-
-
-_registry: dict[tuple[int, int], Environment] = {}
-_registry_lock = threading.RLock()
-_held_for_fork = ExitStack()
-
-
-def _identity(opened: int) -> tuple[int, int]:
-    status = os.fstat(opened) if opened >= 0 else None
-    return (status.st_dev, status.st_ino) if status else (0, 0)
-
-
-def acquire(path: Path, user: object) -> Environment:
-    """The process's environment for a store; LMDB allows only one. Give it back with `release`."""
-    while True:
-        with suppress(Replaced), ExitStack() as on_exit:
-            place = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-            on_exit.callback(os.close, place)
-            system.lock(place, shared=True)
-            data = os.open(DATA_FILE, os.O_RDONLY, dir_fd=place) if os.path.isdir(place) else os.dup(place)
-            on_exit.callback(os.close, data)
-            with _registry_lock:
-                if (identity := _identity(data)) not in _registry:
-                    environment = Environment(path, place, data)
-                    environment.open()
-                    on_exit.pop_all()
-                    _registry[identity] = environment
-                _registry[identity].users.add(user)
-                return _registry[identity]
-
-
-def _locks_of(environments: Any) -> Iterator[Any]:
-    yield _registry_lock
-    for environment in list(environments):
-        yield from environment.gate.locks()
-
-
-def _before_fork() -> None:
-    """Wait until no transaction is open, so that the child can drop every LMDB object it inherits."""
-    _held_for_fork.enter_context(holding(lambda: _locks_of(_registry.values())))
-
-
-def _in_child() -> None:
-    for environment in _registry.values():
-        environment.abandon()
-    _registry.clear()
-    _held_for_fork.close()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_held_for_fork.close, after_in_child=_in_child)

@@ -17,8 +17,9 @@ from keyratio.reading.understanding import Kind, foreign_keys_note
 from keyratio.storage.draft import require_periods
 from keyratio.wording import counted, warn
 from keyratio.writing import stretches
+from keyratio.writing.advancing import Round
 from keyratio.writing.intake import Counted, Outcome, log
-from keyratio.writing.planning import IF_REWRITTEN, Planner, Round
+from keyratio.writing.planning import IF_REWRITTEN, Planner
 from keyratio.writing.retention import check_keep, keep_newest
 from keyratio.writing.visits import Event, Failed, Reached, Visit
 from keyratio.writing.writer import Writer
@@ -153,8 +154,8 @@ class Ingestion:
             self._note_waiting(path, waiting)
         for path in planned.unfound:
             self._note(
-                f"{path}: it is a new file, and the one before it was not found, so any lines that were written to "
-                "that one since the last run are not counted; add the folder that it went to"
+                f"{path}: it was emptied or replaced, and what it held was not found, so any lines that were written "
+                "there since the last run are not counted; add the folder that it went to"
             )
         for failure in planned.failed:
             self._note_failure(failure)
