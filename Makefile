@@ -25,6 +25,7 @@ wheels: .venv/has-test
 stress: .venv/has-test
 	KEYRATIO_STRESS=1 $(BIN)/pytest -n auto $(ARGS)
 	tools/check_sanitized.sh
+	tools/fuzz.sh
 
 bench: .venv/has-bench
 	$(BIN)/pytest benchmarks --ignore benchmarks/paper $(ARGS)

@@ -418,3 +418,9 @@ def test_events_reach_the_logger(store, caplog):
         ("WARNING", r"'a\n.jsonl':"),
         ("DEBUG", "committed"),
     ]
+
+
+def test_progress_reaches_the_end_of_many_small_files(store):
+    sizes, told = [os.path.getsize(write(f"in/{n}.txt", f"line {n}\n")) for n in range(300)], []
+    store.add_files("in", progress=lambda *numbers: told.append(numbers))
+    assert (told[-1], told) == ((sum(sizes), sum(sizes)), sorted(told))

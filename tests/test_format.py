@@ -89,7 +89,7 @@ def test_periods_and_document_counts(format_number, new_store, name, count):
     model_of([BATCHES[0], *BATCHES[2:]], count=count).assert_matches(store)
 
 
-def put_format_1_position(path, text, options):
+def put_format_1_position(path, text, options, format="text"):
     """The record that 0.1.0 wrote on finishing a file. It holds a real path, so no fixture can."""
 
     def seal(value):
@@ -99,7 +99,7 @@ def put_format_1_position(path, text, options):
     data = text.encode()
     position = [data.rfind(b"\n") + 1, data.count(b"\n") + 1, len(data), xxhash.xxh3_64_intdigest(data)]
     stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    record = seal([name, {"position": position, "options": options, "format": "text", "stamp": stamp}])
+    record = seal([name, {"position": position, "options": options, "format": format, "stamp": stamp}])
     with lmdb.open("live.kr", lib_version=0) as env, env.begin(write=True) as txn:
         manifest = msgpack.unpackb(txn.get(b"m")[20:])
         manifest["note_sums"]["f"] ^= int.from_bytes(record[:8], "little")
@@ -122,6 +122,17 @@ def test_format_1_keeps_its_file_positions(model, new_store, rotated):
     assert (live.info().format, live.checkpoints) == (FORMAT, {"batch": 3})
     model.assert_matches(live)
     assert live.remove_files("3.log.1" if rotated else "3.log").ngrams == 110 + 3 * rotated
+
+
+@pytest.mark.parametrize("format_number", [1], indirect=True)
+def test_records_that_format_1_counted_go_on_but_are_not_taken_back(format_number, new_store):
+    record = '{"tokens": ["a", "b"], "label": ["O", "B-x"]}\n'
+    put_format_1_position("a.jsonl", record, "", "jsonl")
+    live = new_store("live.kr")
+    assert live.add_files(write("a.jsonl", record * 2), label_field="label").ngrams == 3
+    assert live.counts("a b", "B-x").f_nu == 1
+    with pytest.raises(keyratio.InputError, match="cannot be taken back exactly"):
+        live.remove_files("a.jsonl")
 
 
 def test_capped(model, new_store):

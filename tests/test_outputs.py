@@ -102,7 +102,7 @@ def test_the_kernel_writes_what_python_would(keys, data):
     frame, rows = Frame(size, columns), list(zip(keys, texts, texts, floats, ints, strict=True))
     for format, separator in (("tsv", "\t"), ("csv", ",")):
         csv.writer(expected := io.StringIO(), delimiter=separator, lineterminator="\n").writerows(
-            map(spreadsheet_cell, row) for row in rows
+            [spreadsheet_cell(cell, format == "csv") for cell in row] for row in rows
         )
         assert bytes(as_lines(frame, format, list(columns))).decode() == expected.getvalue()
     expected = "".join(json_text(dict(zip(columns, row, strict=True))) + "\n" for row in rows)

@@ -142,6 +142,23 @@ def test_compare_is_against_both_and_without_punctuation(sides, cli):
     assert sorted(os.listdir()) == ["a.png", "a.txt", "b.csv", "b.svg", "list.tsv"]
 
 
+@pytest.mark.parametrize("saved", ["['the', 'w1']", "{'the', 'w1'}", '["the", "w1"]', ",word\n0,the\n1,w1\n"])
+def test_stop_words_as_programs_save_them(store, saved):
+    with store.batch() as batch:
+        batch.add_many(["the end", "w1 end", "1 end"] * 3, "x")
+    assert keys(store.top("x", stopwords=write("stop.txt", saved))) == ["1 end"]
+    assert store.top("x", min_count=10**30) == []
+
+
+def test_compare_names_the_side_that_lacks_an_order():
+    files = write("a.txt", "a b\n" * 3), write("b.txt", "a\nc\n" * 3)
+    with pytest.raises(keyratio.InputError, match=r"^b\.txt: no n-grams of order 2"):
+        keyratio.compare(*files, ngrams=(1, 2))
+    assert keys(keyratio.compare(*files, ngrams=(1, 2), order=1).b) == ["c"]
+    with pytest.raises(keyratio.UsageError, match=r"^the comparison has no keys of order 3"):
+        keyratio.compare(*files, ngrams=1, order=3)
+
+
 def test_compare_takes_stores(new_store, caplog):
     texts = generated_lines(400), [line.replace("w2", "W2") for line in generated_lines(400, 1)]
     stores = [new_store(name, ngrams=(1, 2), theta=9) for name in ("a.kr", "b.kr")]
@@ -158,7 +175,7 @@ def test_compare_takes_stores(new_store, caplog):
         keyratio.compare("a.kr", "b.kr", lowercase=True)
     new_store("c.kr", ngrams=(1, 2)).add_files(write("b.txt", texts[1]))
     assert keyratio.compare("a.txt", "c.kr", None).a == expected.a
-    assert "kept no text" in caplog.text
+    assert "keeps no text" in caplog.text
 
 
 def test_plots_need_no_path_and_share_their_scale(sides):
@@ -201,6 +218,6 @@ def test_n_starts_afresh_and_only_over_a_store(mail):
         with keyratio.open(path, "n") as fresh:
             assert fresh.info().file_bytes < 64 << 10
     for path in ("a.txt", os.path.dirname(write("folder/mine.txt", "mine"))):
-        with pytest.raises(keyratio.StoreError):
+        with pytest.raises(keyratio.StoreError, match="left as it is"):
             keyratio.open(path, "n")
     assert os.path.getsize("a.txt") + os.path.getsize("folder/mine.txt") == 16

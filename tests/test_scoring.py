@@ -154,6 +154,52 @@ def test_fields_that_come_late_or_change_their_type_reach_parquet(mail):
     assert (found["id"], found["n"], found["more"]) == (["1", "x"], [1, 0.5], [None, "{}"])
 
 
+def test_columns_that_share_a_name_or_have_none_are_kept(mail):
+    [row] = mail.score_file(write("a.csv", "text,note,note,note.1,,,\nwin cash,a,b,c,d,e,\n"), "spam")
+    assert list(row.items())[1:-3] == [("note", "a"), ("note.2", "b"), ("note.1", "c"), ("", "d"), (".1", "e")]
+
+
+@pytest.mark.parametrize("selection", [{"top": 1}, {"min_score": 99}, {"top": 1, "min_score": 99}, {"top": 0}])
+def test_a_selection_keeps_the_columns_and_their_types(mail, selection):
+    kinds = {"when": pa.timestamp("ns", "UTC"), "small": pa.int32(), "large": pa.uint64()}
+    table = pa.table({"text": ["see you", "cash now"]} | {name: pa.array([1, 2], kind) for name, kind in kinds.items()})
+    pq.write_table(table, "a.parquet")
+    count = mail.score_file("a.parquet", "spam", **selection).write("out.parquet")
+    assert pq.read_table("out.parquet").select(table.column_names) == table.slice(1, count)
+    mail.score_file("a.parquet", "spam", **selection).write("out.csv")
+    assert list(pd.read_csv("out.csv").columns) == [*table.column_names, "score", "matches", "ngrams"]
+
+
+def test_the_best_of_files_with_different_fields(mail):
+    files = [write("a.csv", "text,id\n" + "see you,1\ncash now,2\n"), write("b.jsonl", '{"text": "cash now", "n": 3}')]
+    rows = list(mail.score_file(files, "spam", top=2))
+    assert [(row.get("id"), row.get("n"), row["text"]) for row in rows] == [
+        ("2", None, "cash now"),
+        (None, 3, "cash now"),
+    ]
+
+
+def test_csv_keeps_a_texts_lines(mail):
+    texts = ["win\ncash", "a\rb", "a\r\nb\tc", "a\\nb"]
+    pq.write_table(pa.table({"text": texts}), "a.parquet")
+    mail.score_file("a.parquet", "spam").write("out.csv")
+    assert pd.read_csv("out.csv").text.tolist() == texts
+
+
+def test_a_label_that_everything_carries_is_never_chosen(new_store):
+    store = new_store("s.kr", theta=0, ngrams=1)
+    with store.batch() as batch:
+        batch.add_many(["aa bb", "cc dd"], labels=[["spam", "mail"], ["ham", "mail"]])
+    assert store.classify(["aa bb", "cc"]) == ["spam", "ham"]
+
+
+def test_a_class_of_another_type_is_refused():
+    model = RatioClassifier(theta=0).fit(["aa", "bb"], [0, 1])
+    with pytest.raises(ValueError, match="Mix of label"):
+        model.partial_fit(["zz"], ["x"])
+    assert model.predict(["aa", "bb"]).tolist() == [0, 1]
+
+
 def test_a_bad_record_comes_after_those_before_it(mail):
     rows = mail.score_file(write("a.jsonl", ['{"text": "a b"}', " ", "{", '{"text": "c d"}']), "spam")
     assert next(rows)["text"] == "a b"

@@ -114,6 +114,12 @@ def test_any_columns_stay_within_their_bytes(parts, layout):
     ).all()
 
 
+@pytest.mark.parametrize("dropped", [b"\x1b[0m", b"\xc2\xad"])
+def test_normalizing_does_not_mend_bad_utf8(dropped):
+    with pytest.raises(BadRecord, match="not valid UTF-8"):
+        Tokens("words", False, normalize=True).add(b"\xce" + dropped + b"\x99")
+
+
 def test_the_limit_on_combining_marks():
     assert len(split("a" + "\u0301\u0323" * 250)) == 1
     with pytest.raises(BadRecord, match="limit of 500 combining marks"):

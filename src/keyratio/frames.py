@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from typing import Any
 
@@ -41,6 +42,30 @@ class Frame:
     @classmethod
     def of_dicts(cls, dicts: Iterable[dict[str, Any]]) -> Frame:
         return cls(len(objects := list(dicts)), objects=objects)
+
+    @classmethod
+    def of_columns(cls, size: int, names: Sequence[str], columns: Iterable[Any]) -> Frame:
+        """A name that has been used gets a number, as in pandas."""
+        every, repeats, given = {}, Counter[str](), set(names)
+        for name, column in zip(names, columns, strict=True):
+            own = name
+            while own in every or (repeats[name] and own in given):
+                repeats[name] += 1
+                own = f"{name}.{repeats[name]}"
+            every[own] = column
+        return cls(size, every)
+
+    @classmethod
+    def joined(cls, frames: Sequence[Frame]) -> Frame:
+        """A copy, which keeps none of their buffers alive. The columns that only some have become objects."""
+        shared = [name for name in frames[0].columns if all(name in frame.columns for frame in frames)]
+        columns = {name: _joined([frame.columns[name] for frame in frames]) for name in shared}
+        rests = [
+            replace(frame, columns={n: c for n, c in frame.columns.items() if n not in columns}) for frame in frames
+        ]
+        has_rest = any(rest.columns or rest.objects is not None for rest in rests)
+        objects = [one for rest in rests for one in rest.dicts()] if has_rest else None
+        return cls(sum(frame.size for frame in frames), columns, objects)
 
     def take(self, indices: Integers) -> Frame:
         columns = {name: _taken(column, indices) for name, column in self.columns.items()}
@@ -83,6 +108,16 @@ def _taken(column: Any, indices: Integers) -> Any:
     if isinstance(column, Strings):
         return type(column)(column.data, column.starts[indices], column.stops[indices])
     return column[indices] if isinstance(column, np.ndarray) else column.take(as_arrow_numbers(indices))
+
+
+def _joined(columns: list[Any]) -> Any:
+    if all(isinstance(column, np.ndarray) for column in columns):
+        return np.concatenate(columns)
+    if all(hasattr(column, "type") and column.type == columns[0].type for column in columns):
+        import pyarrow as pa
+
+        return pa.concat_arrays(columns)
+    return [value for column in columns for value in values_of(column)]
 
 
 def values_of(column: Any) -> list[Any]:

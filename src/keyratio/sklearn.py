@@ -24,7 +24,7 @@ if not TYPE_CHECKING:
     import_extra("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 __all__ = ["RatioClassifier"]
@@ -96,8 +96,10 @@ class RatioClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """A class's label is its place among those `met`, so that a class may be any value."""
         check_classification_targets(y := column_or_1d(y, warn=True))
         present, codes = np.unique(y, return_inverse=True)
-        listed = present if classes is None else np.union1d(present, classes)
-        every = np.union1d(self.classes_, listed) if met else listed
+        known = [present, *([] if classes is None else [np.asarray(classes)]), *([self.classes_] if met else [])]
+        if len(present) and len(known) > 1:
+            unique_labels(*known)  # which refuses a mix of strings and numbers
+        every = np.unique(np.concatenate(known))
         numbers = {value: at for at, value in enumerate(dict.fromkeys([*met, *present.tolist()]))}
         if not numbers:
             raise UsageError("there are no documents to learn from; give at least one")

@@ -94,6 +94,8 @@ def compare(
         plots.frequencies(result, scatter, (a, b))
     if result.bad_records:
         say(f"Skipped {counted(result.bad_records, 'bad record')}.")
+    if k and not (result.a or result.b):
+        say("No key is seen often enough, and more on one side than the other; try a lower --theta or fewer filters.")
     if not on_terminal(as_json):
         rows = [(side, *row) for side, ranking in (("a", result.a), ("b", result.b)) for row in ranking]
         return show(["side", *result.a.names], rows, as_json)

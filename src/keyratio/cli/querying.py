@@ -37,7 +37,7 @@ def top(store: str, label: str | None, k: int, everything: bool, plot: str | Non
     if plots:
         plots.top({label: rows}, plot, query.get("estimator", "l1"))
     if not rows and k:
-        say("No key is seen often enough; add more text, or try a lower --theta or fewer filters.")
+        say("No key passes the filters and is seen often enough; try fewer filters, a lower --theta or more text.")
     show(rows.names, rows, as_json)
 
 

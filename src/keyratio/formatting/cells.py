@@ -12,6 +12,7 @@ from typing import Any
 from keyratio.wording import UNPRINTABLE, printable
 
 _FORMULA = re.compile(r"('*|\s+)[=+\-@]")
+_WITHIN_A_LINE = re.compile(r"[^\t\r\n]+")
 _NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 
 
@@ -24,9 +25,11 @@ def cell_text(value: Any) -> str:
         and not _listed_tokens(text)
     ):
         return printable(text)
-    return (
-        json_text(value) if isinstance(value, list | dict | tuple) else printable("" if value is None else str(value))
-    )
+    return json_text(value) if isinstance(value, list | dict | tuple) else printable(_as_text(value))
+
+
+def _as_text(value: Any) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else "" if value is None else str(value)
 
 
 def _listed_tokens(text: str) -> tuple[str, ...]:
@@ -40,7 +43,7 @@ def _listed_tokens(text: str) -> tuple[str, ...]:
 
 def json_text(value: Any) -> str:
     """Strict JSON. An infinity, which JSON lacks, is the string "Infinity"."""
-    text = json.dumps(_finite(value), ensure_ascii=False, default=str)
+    text = json.dumps(_finite(value), ensure_ascii=False, default=_as_text)
     return UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
@@ -52,10 +55,12 @@ def _finite(value: Any) -> Any:
     return list(map(_finite, value)) if isinstance(value, list | tuple) else value
 
 
-def spreadsheet_cell(value: Any) -> str:
+def spreadsheet_cell(value: Any, keeps_lines: bool = False) -> str:
+    """A CSV cell can hold a text's tabs and line ends as they are."""
     if isinstance(value, int | float):
         return str(value)
-    text = cell_text(value)
+    is_verbatim = keeps_lines and isinstance(value, str)
+    text = _WITHIN_A_LINE.sub(lambda match: printable(match[0]), value) if is_verbatim else cell_text(value)
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -52,12 +53,15 @@ def write_lines(
 
 
 def _first_frames(frames: Iterator[Frame | None]) -> Iterator[Frame | None]:
-    count = 0
+    """With no rows at all, a frame that names the columns."""
+    count, empty = 0, list[Frame]()
     for frame in frames:
         yield from [frame] if frame is None or frame.size else []
+        empty = [frame] if frame and not frame.size else empty
         count += frame.size if frame else 0
         if count >= _HEADER_ROWS or (frame is None and count):
             return
+    yield from [] if count else empty
 
 
 def as_lines(frame: Frame, format: str, names: Sequence[str]) -> Any:
@@ -66,8 +70,9 @@ def as_lines(frame: Frame, format: str, names: Sequence[str]) -> Any:
     columns, separator = frame.flat(), _SEPARATORS[format]
     if late := columns.keys() - set(names):
         raise InputError(f"the field {min(late)!r} first appears after the header was written; write JSON instead")
+    spell = partial(spreadsheet_cell, keeps_lines=format == "csv")
     parts = [
-        _for_kernel(separator * (at > 0), _cells(columns.get(name, [None] * frame.size), False), spreadsheet_cell)
+        _for_kernel(separator * (at > 0), _cells(columns.get(name, [None] * frame.size), False), spell)
         for at, name in enumerate(names)
     ]
     return join_rows(parts, frame.size, ord(separator), b"\n")

@@ -41,6 +41,10 @@ class Listing(Iterator[Any]):
     def __next__(self) -> Any:
         return next(iter(self))
 
+    def close(self) -> None:
+        """Stop early, and let go of the files."""
+        getattr(self._parts, "close", int)()
+
     def _frames(self) -> Iterator[Frame | None]:
         if self._is_begun:
             raise UsageError("some of these rows have been taken already; ask again, and write them all")

@@ -68,11 +68,15 @@ def _conformed(table: Any, name: str, kind: Any) -> Any:
 
 
 def write_parquet(path: Path, frames: Iterable[Frame | None], empty: Frame) -> int:
-    """The tables wait until the last has shown its fields. `empty` gives the columns if there are no rows."""
+    """The tables wait until the last has shown its fields. `empty` gives the columns if no frame does."""
     kinds: dict[str, Any] = {}
     sizes = []
     with SpooledTemporaryFile(_GROUP_BYTES) as held:
-        for table in (as_table(frame) for frame in frames if frame and frame.size):
+        for frame in filter(None, frames):
+            if not frame.size:
+                empty = frame
+                continue
+            table = as_table(frame)
             kinds |= {one.name: _common(kinds.get(one.name, one.type), one.type) for one in table.schema}
             pickle.dump(table, held, 5)
             sizes.append(len(table))

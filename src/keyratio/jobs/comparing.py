@@ -138,7 +138,8 @@ def _absorb(store: Store, source: Store, label: str) -> str:
         writer.commit()
     if sum(sum(counts[1:]) for own, counts in manifest.totals.items() if own != TOTAL) < manifest.occurrences:
         warn(
-            f"{source.path} kept no text for what it counted without a label, so keys that only that has are not shown"
+            f"{source.path} keeps no text for keys that it counted without a label, so such a key is ranked only if "
+            "the other side has its text; to rank them all, count the files with --label, or compare the files"
         )
     return str(source.path)
 
@@ -153,17 +154,29 @@ def _compare(
         raise UsageError("a comparison is of two whole corpora, against 'all' for both or 'rest' for the other")
     request = Request.of("a", {"words_only": True} | asked)
     with temporary_store(theta=MAX_COUNT, **options) as store:  # the table is made once, when both sides are in
+        names = {}
         for label in "ab":
-            name = count(store, label)
+            name = names[label] = count(store, label)
             if not any(store.info().labels.get(label, {}).values()):
                 raise InputError(f"{name}: no n-grams to compare; check the text and --ngrams")
+        _require_both_sides(store.info().labels, names, request.filters.order)
         store.set_theta(theta)
         if understood.unmatched:
             warn(f"skipped {counted(understood.unmatched, 'line')} that --pattern does not match")
         return replace(read(store, partial(_ranked, request, k, understood)), bad_records=understood.skipped)
 
 
+def _require_both_sides(sizes: Mapping[str, Mapping[int, int]], names: Mapping[str, str], only: int | None) -> None:
+    for label, other in ("ab", "ba"):
+        for order, size in sizes[other].items():
+            if size and not sizes[label].get(order) and only in (None, order):
+                raise InputError(
+                    f"{names[label]}: no n-grams of order {order} to compare with; choose another with --order"
+                )
+
+
 def _ranked(request: Request, k: int | None, understood: Understood, view: View, snapshot: Snapshot) -> Comparison:
+    view.name = "the comparison"  # in messages, in place of the temporary store's path
     tests: list[Any] = [("",).__ne__, *request.filters.tests]  # a store may have counts of a key, but not its text
     if understood.foreign_keys and view.manifest.provenance & SPLIT_HERE:
         warn(f"{foreign_keys_note(understood.foreign_keys)}. Such keys are not ranked")

@@ -11,8 +11,10 @@
 #error "keyratio needs a 64-bit little-endian machine"
 #endif
 
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__)
 #define IS_SANITIZED 1
+#elif defined(__has_feature)
+#define IS_SANITIZED __has_feature(address_sanitizer)
 #else
 #define IS_SANITIZED 0
 #endif

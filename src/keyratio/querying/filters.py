@@ -11,6 +11,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from keyratio.columns import cells
 from keyratio.errors import InputError, UsageError
 from keyratio.frames import values_of
 from keyratio.kernel.counting.rows import SEPARATOR
@@ -88,7 +89,7 @@ def _plain(word: str) -> str:
 
 
 def _lacks_stopword(stopwords: Stopwords) -> KeyTest:
-    listed = _words_in(Path(stopwords)) if isinstance(stopwords, str | os.PathLike) else stopwords
+    listed = _words_in(Path(stopwords)) if isinstance(stopwords, str | os.PathLike) else cells(stopwords)
     words = {_plain(str(word)) for word in listed}
     return lambda key: words.isdisjoint(map(_plain, key))
 
@@ -102,5 +103,7 @@ def _words_in(path: Path) -> list[str]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: it is not UTF-8; save the stop words in that encoding") from None
+    text = re.sub(r"(?m)^\d+,", "", text) if text.startswith(",") else text  # the index that pandas writes
     pieces = re.sub(r"(?m)(?:^|(?<=\s))[|#]+[ \t].*", "", text).split()
-    return [word for piece in pieces for word in (piece, *re.findall(r'[^,;"\[\]]+', piece))]
+    words = [word for piece in pieces for word in (piece, *re.findall(r'[^,;"\[\]{}]+', piece))]
+    return [*words, *(word[1:-1] for word in words if word[0] == word[-1] == "'")]

@@ -14,7 +14,7 @@ from keyratio.errors import UnknownLabelError, UsageError
 from keyratio.kernel.counting.rows import TOTAL, Integers
 from keyratio.labels import Label, label_name
 from keyratio.periods import During
-from keyratio.settings import floor_of, non_negative
+from keyratio.settings import MAX_COUNT, floor_of, non_negative
 from keyratio.storage.manifest import Manifest
 
 Scores = NDArray[np.float64]
@@ -93,7 +93,9 @@ def resolve(manifest: Manifest, name: str, query: Query, min_count: int = 0) -> 
             f"{query.estimator} compares two separate samples, and 'all' includes the label itself; "
             "leave out `against`, or name 'rest' or another label"
         )
-    floor = max(floor_of(theta) if query.estimator in estimators.USE_THETA else is_ratio - 1, min_count - 1)
+    floor = max(
+        floor_of(theta) if query.estimator in estimators.USE_THETA else is_ratio - 1, min(min_count, MAX_COUNT) - 1
+    )
     if floor < stored.floor and (manifest.frozen or not manifest.exact):
         wanted = f"theta={theta:g}" if query.estimator in estimators.USE_THETA else query.estimator
         state, remedy = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,6 +14,7 @@ from keyratio.columns import Strings
 from keyratio.errors import UsageError
 from keyratio.formatting.listing import Listing
 from keyratio.frames import Frame
+from keyratio.kernel.counting.rows import Integers
 from keyratio.kernel.lookup.probing import of_ngrams
 from keyratio.labels import Label
 from keyratio.querying.documents import Documents, Walk, unlabelled_sources
@@ -125,15 +125,24 @@ class _Best:
         self._count, self.bar = count, -math.inf if count else math.inf
 
     def among(self, frames: Iterator[Frame | None]) -> Iterator[Frame]:
-        kept: list[tuple[float, int, dict[str, Any]]] = []
-        seen = 0
+        held: list[Frame] = []
+        scores: list[Scores] = []
+        size = 0
         for frame in filter(None, frames):
-            scores = list(frame.columns.values())[-3]
-            best = np.argsort(-scores, kind="stable")[: self._count]
-            for entry in zip(scores[best].tolist(), (-seen - best).tolist(), frame.take(best).dicts(), strict=True):
-                (heapq.heappush if len(kept) < self._count else heapq.heappushpop)(kept, entry)
-            seen, self.bar = seen + frame.size, kept[0][0] if len(kept) == self._count > 0 else self.bar
-        yield Frame.of_dicts(record for *_, record in sorted(kept, reverse=True))
+            if frame.size or not held:  # one with no rows still names the columns
+                own = list(frame.columns.values())[-3]
+                best = self._order([own])
+                held.append(Frame.joined([frame.take(best)]))
+                scores.append(own[best])
+                size += len(best)
+            if size >= 2 * self._count > 0:
+                best, size = self._order(scores), self._count
+                held, scores = [Frame.joined(held).take(best)], [np.concatenate(scores)[best]]
+                self.bar = scores[0][-1]
+        yield from [Frame.joined(held).take(self._order(scores))] if held else []
+
+    def _order(self, scores: list[Scores]) -> Integers:
+        return np.argsort(-np.concatenate(scores), kind="stable")[: self._count]
 
 
 class Classifying(_Judge):

@@ -104,6 +104,9 @@ class Classifier:
         self._n_nu = np.array([manifest.totals[label] for label in ids], np.float64).T.copy()
         self._n_de = np.array(manifest.totals[TOTAL], np.float64)[:, None] - self._n_nu
         self._priors = np.log(np.maximum(self._n_nu[1:].sum(0), 0.5) / np.maximum(self._n_de[1:].sum(0), 0.5))
+        has_own, has_rest = self._n_nu[1:].any(0), self._n_de[1:].any(0)
+        if (has_own & has_rest).any():  # then a label that everything carries tells nothing
+            self._priors[~has_rest] = -np.inf
         self._weight = partial(estimators.weight, smoothing=CLASS_SMOOTHING)
         self._slopes = np.expm1(-self._weight(0, self._n_nu, 1, self._n_de))
 

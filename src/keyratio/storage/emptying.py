@@ -6,9 +6,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from keyratio.budget import Budget
-from keyratio.errors import LockedError
+from keyratio.errors import LockedError, StoreError
 from keyratio.settings import Settings
-from keyratio.storage.connection import Connection, explained
+from keyratio.storage.connection import Connection, explained, is_store
 from keyratio.storage.copying import compact
 from keyratio.storage.draft import Draft
 from keyratio.storage.manifest import CHECKPOINTS, FILES, Manifest, note_key
@@ -17,6 +17,8 @@ from keyratio.storage.snapshot import Snapshot
 
 def empty(path: Path, settings: Settings, budget: Budget, wait: float) -> None:
     """Of a store, and nothing else. A live one is emptied by a commit, which its readers see like any other."""
+    if not is_store(path):
+        raise StoreError(f"{path} is not a keyratio store, so it is left as it is; choose another path")
     with closing(Connection(path)) as connection:
         if connection.manifest().frozen:
             with explained(path):

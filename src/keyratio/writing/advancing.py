@@ -83,10 +83,7 @@ class Advancer:
                 self._plan.skip(source, self._bookmarks.put(caught_up._replace(finished=True, waiting=last.waiting)))
                 return True
             self._bookmarks.delete(owner) if is_gone else self._bookmarks.put(owner._replace(role=FORMER_OWNER))
-            taken_over = caught_up._replace(
-                role=OWNER, start=owner.start, earlier=owner.earlier * is_gone, stretches=owner.stretches
-            )
-            self.advance(source, taken_over)
+            self.advance(source, caught_up.in_place_of(owner, earlier=owner.earlier * is_gone))
             self.busy.add(copy.family)
             return True
         holders = [(owner, self._files.holder(owner, besides=source)) for owner in owners]

@@ -72,6 +72,7 @@ class Bookmark(NamedTuple):
     earlier: tuple[Bookmark, ...] = ()  # the file's countings before --again
     since: int = 0  # of a log that has been rotated: when it was last written before that
     stretches: tuple[Stretch, ...] = ()  # none, until periods or a drop tell its parts apart
+    inherited: bool = False  # 0.1.0 counted some of it, and read some records otherwise
 
     @classmethod
     def new(cls, source: Source, **fields: Any) -> Bookmark:
@@ -114,6 +115,11 @@ class Bookmark(NamedTuple):
         finished = self.finished and self.stamp == source.stamp
         return self._replace(path=source.real, stamp=source.stamp, finished=finished, displaced=False)
 
+    def in_place_of(self, owner: Bookmark, **fields: Any) -> Bookmark:
+        """A copy that takes over its original's counts."""
+        kept = {name: getattr(owner, name) for name in ("start", "earlier", "stretches", "inherited")}
+        return self._replace(role=OWNER, **kept | fields)
+
     def read_from(self, source: Source) -> Source:
         """A file, to be read as this content was."""
         return source._replace(reading=Reading.restored(self.options))
@@ -127,9 +133,8 @@ def _from_format_1(path: str, note: dict[str, Any]) -> Bookmark:
     options = Reading(**{option.arg: ast.literal_eval(option.value) for option in call.keywords}).saved
     stamp = Stamp.of(0, 0, *note["stamp"]) if note["stamp"] else NO_STAMP
     dialect = {"format": note["format"]} if note["format"] else None
-    return Bookmark(
-        path, path, path, stamp, options, dialect, Position(*note["position"]), finished=bool(note["stamp"])
-    )
+    position = Position(*note["position"])
+    return Bookmark(path, path, path, stamp, options, dialect, position, finished=bool(note["stamp"]), inherited=True)
 
 
 def bookmarks_in(snapshot: Snapshot) -> Iterator[Bookmark]:

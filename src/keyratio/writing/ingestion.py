@@ -67,17 +67,25 @@ class Gauge:
     progress: Progress | None
     all_bytes: int = 0
     _done_bytes: int = 0
+    _told_bytes: int = 0
     _source: Source | None = None
 
     def see(self, outcome: Counted) -> None:
         if self._source and self._source.real != outcome.source.real:
             self.end_file()
         self._source = outcome.source
-        if self.progress:
-            self.progress(self._done_bytes + outcome.bytes_read, self.all_bytes)
+        self._tell(outcome.bytes_read)
 
-    def end_file(self) -> None:
-        self._done_bytes, self._source = self._done_bytes + (self._source.stamp.size if self._source else 0), None
+    def end_file(self, source: Source | None = None) -> None:
+        """By default the last that was seen. Of small files that are counted together, only one is."""
+        source, self._source = source or self._source, None
+        self._done_bytes += source.stamp.size if source else 0
+        self._tell(0)
+
+    def _tell(self, more_bytes: int) -> None:
+        self._told_bytes = max(self._told_bytes, self._done_bytes + more_bytes)
+        if self.progress:
+            self.progress(self._told_bytes, self.all_bytes)
 
 
 @dataclass
@@ -278,6 +286,7 @@ class Ingestion:
             self._ends_to_come = max(self._ends_to_come - 1, 0)
             self._periods = self._periods if self._ends_to_come else set()
             self._end_file()
+            self._gauge.end_file(source)
             if source.pipe:
                 self._commit()
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from keyratio.errors import InputError
 from keyratio.reading import names
+from keyratio.reading.options import LABEL_NAMES
 from keyratio.reading.source import NO_STAMP, Source
 from keyratio.writing.advancing import Advancer, Plan
 from keyratio.writing.bookmarks import COPY, OWNER, SURE_BYTES, Bookmark
@@ -180,11 +181,7 @@ class Matcher:
                 copy.role != OWNER and copy.position == bookmark.position and self._files.holder(copy, besides=source)
             )
             if holder and not self._files.is_old_version(holder, bookmark):
-                self._bookmarks.put(
-                    copy._replace(
-                        role=OWNER, start=bookmark.start, earlier=bookmark.earlier, stretches=bookmark.stretches
-                    )
-                )
+                self._bookmarks.put(copy.in_place_of(bookmark))
                 self._bookmarks.delete(bookmark)
                 return True
         return False
@@ -226,6 +223,8 @@ class Matcher:
     @staticmethod
     def _reads_alike(source: Source, bookmark: Bookmark) -> bool:
         options = source.reading.saved
+        if bookmark.inherited and options.get("label_field") in LABEL_NAMES and "label_field" not in bookmark.options:
+            del options["label_field"]  # naming the usual field keeps its tags as labels, as 0.1.0 read them
         same_format = options.get("format") == bookmark.options.get("format")
         return _alike(bookmark.options, options) and (
             same_format or not bookmark.format or source.peek().name == bookmark.format

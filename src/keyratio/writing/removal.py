@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from keyratio.errors import InputError, UsageError
 from keyratio.reading.source import Source
 from keyratio.storage.manifest import Manifest
+from keyratio.wording import warn
 from keyratio.writing.bookmarks import FORMER_OWNER, OWNER, Bookmark, Bookmarks
 from keyratio.writing.intake import log
 from keyratio.writing.recognising import Recogniser
@@ -44,6 +45,15 @@ def remove_files(writer: Writer, sources: Sequence[Source]) -> Removed:
     for path in removal.removed.files:
         log.info("took back %r", path)
     return removal.removed
+
+
+def _require_plain_text(counting: Bookmark, source: Source) -> None:
+    if counting.format != "text":
+        raise InputError(
+            f"{source.path}: keyratio 0.1.0 counted it, and read some {counting.format} records otherwise, so it "
+            "cannot be taken back exactly; count the other files again, into a new store"
+        )
+    warn(f"{source.path}: keyratio 0.1.0 counted it, and kept no record of --again; one counting is taken back")
 
 
 class _Removal:
@@ -85,6 +95,8 @@ class _Removal:
         for bookmark, source in self._chosen.values():
             for counting in (*bookmark.earlier, bookmark):
                 kin = [other for other in self._files.family(counting) if other.name not in self._chosen]
+                if counting.has_counts and counting.inherited:
+                    _require_plain_text(counting, source)
                 if counting.has_counts:
                     yield from Span.of(counting, source, counting.start, -1)
                     yield from self._bequeath(counting, source, kin)

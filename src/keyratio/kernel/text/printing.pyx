@@ -1,7 +1,7 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False
 """Join columns into lines of TSV, CSV or JSON. Python spells each value that takes more than quoting."""
 
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memchr, memcmp, memcpy
 
 from keyratio.kernel.bits cimport SEPARATOR, find_any, i64, i64s_in, u8, u8s_in, u32, u64
 from keyratio.kernel.memory cimport Memory, append, reserve
@@ -40,7 +40,7 @@ cdef bint is_plain(const u8* p, const u8* end, int kind, bint for_json) noexcept
     cdef const u8* stop
     cdef u32 code = 0
     cdef int width
-    if kind == KEY and (p == end or p[0] == SEPARATOR or end[-1] == SEPARATOR):
+    if kind == KEY and (p == end or p[0] == SEPARATOR or (end - 1)[0] == SEPARATOR):
         return False
     if not for_json and p < end:  # a spreadsheet may take it for a formula, and `get` for a list
         if p[0] in b"=+-@' " or (kind == KEY and p[0] == b"[") or (p[0] == 0xC2 and p + 1 < end and p[1] == 0xA0):
@@ -85,7 +85,7 @@ cdef inline u8* put(u8* out, const void* text, Py_ssize_t size) noexcept nogil:
 
 
 cdef u8* put_cell(u8* out, const u8* p, const u8* end, bint is_key, u8 separator) noexcept nogil:
-    cdef bint is_quoted = find_any(p, end, b'"', separator, separator) < end
+    cdef bint is_quoted = find_any(p, end, b'"', separator, b"\n") < end or memchr(p, b"\r", end - p) != NULL
     cdef const u8* stop
     out = put(out, <char*>b'"', is_quoted)
     while p < end:

@@ -52,6 +52,8 @@ cdef bint tidy(Memory out, const u8* raw, Py_ssize_t size) except -1 nogil:
                 append(out, raw + done, at - 2 - done)
                 append(out, <const u8*>"'", 1)
                 done = at + 1
+            if done < size and raw[done] & 0xC0 == 0x80:  # bad UTF-8, which dropping bytes could make good
+                return False
         start = stop
     if done:
         append(out, raw + done, size - done)

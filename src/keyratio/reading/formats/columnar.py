@@ -198,7 +198,7 @@ def _opened(source: Any, **options: Any) -> Any:
 
 
 def _fields(batch: Any) -> Frame:
-    return Frame(len(batch), dict(zip(batch.schema.names, batch.columns, strict=True)))
+    return Frame.of_columns(len(batch), batch.schema.names, batch.columns)
 
 
 def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:

@@ -201,9 +201,12 @@ class Delimited(Rows):
         return joined(Strings(b"".join([rows.data, *added]), starts, stops), b"\n")
 
     def _fields(self, rows: Any) -> Frame:
-        names = self.dialect["names"]
-        table = self._read(rows, [*range(len(names))])
-        return Frame(len(table), dict(zip(names, map(Strings.of_arrow, map(as_arrow, table.columns)), strict=True)))
+        """Columns past the last name are kept if they hold anything."""
+        names, table = self.dialect["names"], self._read(rows, [*range(self.dialect["width"])])
+        columns = [Strings.of_arrow(as_arrow(column)) for column in table.columns]
+        while len(columns) > len(names) and np.array_equal(columns[-1].starts, columns[-1].stops):
+            columns.pop()
+        return Frame.of_columns(len(table), [*names, *[""] * (len(columns) - len(names))], columns)
 
     def _typed(self, rows: Any, paths: fields.Paths) -> Iterator[dict[str, Any]]:
         for found in self._fields(rows).dicts():
