@@ -67,6 +67,11 @@ def test_a_sliding_window(report, text):
                 batch.add_many(list(islice(lines, 1000)), labels=islice(cycle([None] * 9 + ["x"]), 1000))
             store.drop(before=f"{max(day - 29, 0):03}")
             sizes.append(store.info().file_bytes)
+            if day in (59, 299):
+                store.backup(f"{day}.kr")
+    held = [keyratio.open(f"{day}.kr").info().file_bytes for day in (59, 299)]
+    report("30 periods kept: a compact copy after 300, over that after 60", held[1] / held[0])
+    report(f"the file after every 30, MB: {[round(size / 2**20, 1) for size in sizes[29::30]]}")
     report(
         f"30 periods kept: the file after 300, {sizes[-1] / 2**20:.1f} MB; over that after 60",
         sizes[-1] / sizes[59],
