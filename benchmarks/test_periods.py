@@ -59,21 +59,18 @@ def test_dropping_one_of_30(race, report, text):
     report(f"dropping the oldest of 30 periods, {ours:.3f} s; over recounting the rest", ours / recount, at_most=0.1)
 
 
-def test_a_sliding_window(report, text):
-    lines, sizes = token_lists(text), []
+@pytest.mark.parametrize("days", [300, 30])
+def test_a_sliding_window(report, text, days):
+    """The text starts again after some `days`. After 30, every window holds the same counts."""
+    lines, sizes = cycle(islice(token_lists(text), 1000 * days)), []
     with keyratio.open("live.kr", "c") as store:
         for day in range(300):
             with store.batch(period=f"{day:03}") as batch:
                 batch.add_many(list(islice(lines, 1000)), labels=islice(cycle([None] * 9 + ["x"]), 1000))
             store.drop(before=f"{max(day - 29, 0):03}")
             sizes.append(store.info().file_bytes)
-            if day in (59, 299):
-                store.backup(f"{day}.kr")
-    held = [keyratio.open(f"{day}.kr").info().file_bytes for day in (59, 299)]
-    report("30 periods kept: a compact copy after 300, over that after 60", held[1] / held[0])
-    report(f"the file after every 30, MB: {[round(size / 2**20, 1) for size in sizes[29::30]]}")
     report(
-        f"30 periods kept: the file after 300, {sizes[-1] / 2**20:.1f} MB; over that after 60",
+        f"30 periods kept, of {days} that differ: the file after 300, {sizes[-1] / 2**20:.1f} MB; over that after 60",
         sizes[-1] / sizes[59],
         at_most=1.1,
     )

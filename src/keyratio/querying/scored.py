@@ -94,10 +94,14 @@ def in_rank_order(parts: Iterable[Scored], memory: int) -> Iterator[Scored]:
             from tempfile import TemporaryFile
 
             file, whole, held = file or TemporaryFile(), Scored.joined(held), []  # noqa: SIM115
-            runs.append([_put(piece, file) for piece in whole.in_order(len(whole) // _PIECES + 64)])
+            runs.append([_put(piece, file) for piece in _in_pieces(whole)])
         held.append(part)
-    last = Scored.joined(held).in_order()
-    return _merged([last, *(_pieces(file, run) for run in runs)], file) if file else last
+    last = Scored.joined(held)
+    return _merged([_in_pieces(last), *(_pieces(file, run) for run in runs)], file) if file else last.in_order()
+
+
+def _in_pieces(run: Scored) -> Iterator[Scored]:
+    return run.in_order(len(run) // _PIECES + 64)
 
 
 def _put(piece: Scored, file: IO[bytes]) -> int:

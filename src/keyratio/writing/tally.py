@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from keyratio.budget import MB, Budget
 from keyratio.errors import UsageError
 from keyratio.kernel.counting.reducing import reduce
-from keyratio.kernel.counting.rows import TOTAL, Integers, Rows, hash_ranges, merge
+from keyratio.kernel.counting.rows import TOTAL, Integers, Rows, distinct, hash_ranges, merge
 from keyratio.kernel.counting.slabs import BUCKETS, Slab
 from keyratio.kernel.memory import release_freed_memory
 from keyratio.kernel.text.tokens import GIVEN, SPLIT_HERE
@@ -167,7 +167,7 @@ class Tally:
         )
 
     def _contribution(self, entries: list[Entry], step_count: int | None) -> Contribution:
-        labels = np.unique(np.concatenate([[TOTAL], *(entry.labels for entry in entries)]))
+        labels = distinct(np.sort(np.concatenate([[TOTAL], *(entry.labels for entry in entries)])))
         sums = np.zeros((len(labels), MAX_ORDER + 1), np.int64)
         for entry in entries:
             sums[np.searchsorted(labels, entry.labels)] += entry.sign * entry.totals

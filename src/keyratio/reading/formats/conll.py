@@ -84,7 +84,11 @@ def looks_tagged(head: bytes) -> bool:
     early = [line for line in head[:3072].split(b"\n", 20)[:-1] if line.strip() and line[0] != 35]  # not #
     if len(early) > 7 and not any(map(_may_be_row, early[-3:])):
         return False  # most files are told at little cost
-    lines = [decoded(line) for line in head.splitlines()[:400] if line.strip()]
+    first = [line for line in head.splitlines()[:400] if line.strip()]
+    marked = b"\n".join(first)
+    if b"\t" not in marked and b"#" not in marked and 4 * len(_HINT.findall(marked)) < len(first):
+        return False
+    lines = list(map(decoded, first))
     if _is_conllu(_token_rows([line for line in lines if "\t" in line])):
         return True
     plain = [line for line in lines if not line.startswith(("#", "-DOCSTART-"))]
