@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -168,6 +169,19 @@ def test_a_selection_keeps_the_columns_and_their_types(mail, selection):
     assert pq.read_table("out.parquet").select(table.column_names) == table.slice(1, count)
     mail.score_file("a.parquet", "spam", **selection).write("out.csv")
     assert list(pd.read_csv("out.csv").columns) == [*table.column_names, "score", "matches", "ngrams"]
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.csv", "out.parquet"])
+def test_an_arrow_file_that_polars_wrote(mail, out):
+    texts = ["cash now", "see you", "win cash now"]
+    table = pl.DataFrame(
+        {"text": texts, "parts": [[text] for text in texts], "kind": pl.Series(texts, dtype=pl.Categorical)}
+    )
+    table.write_ipc("a.arrow")
+    read = {"out.jsonl": pl.read_ndjson, "out.csv": pl.read_csv, "out.parquet": pl.read_parquet}[out]
+    for selection, expected in [({}, texts), ({"top": 2}, texts[::-2])]:
+        mail.score_file("a.arrow", "spam", **selection).write(out)
+        assert read(out)["text"].to_list() == read(out)["kind"].to_list() == expected
 
 
 def test_the_best_of_files_with_different_fields(mail):

@@ -98,6 +98,14 @@ def _numbers(array: Any, for_null: int) -> Integers:
     return np.where(is_valid(array), values.astype(np.int64), for_null)
 
 
+def arrow_bytes(data: Any) -> int:
+    """Older Arrow cannot tell which part of its buffers a string view covers, so those count whole."""
+    try:
+        return int(data.nbytes)
+    except TypeError:
+        return int(data.get_total_buffer_size())
+
+
 def is_list(array: Any) -> bool:
     return "list" in str(array.type).partition("<")[0]
 
@@ -234,7 +242,7 @@ class Column:
 
     @property
     def row_bytes(self) -> int:
-        nbytes = self._arrow.estimated_size() if hasattr(self._arrow, "to_arrow") else self._arrow.nbytes
+        nbytes = self._arrow.estimated_size() if hasattr(self._arrow, "to_arrow") else arrow_bytes(self._arrow)
         return int(nbytes // (len(self._arrow) + 1) + 1)
 
     def take(self, count: int) -> Any:

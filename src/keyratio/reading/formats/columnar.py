@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from pyarrow._parquet import ParquetReader  # pyarrow.parquet is slow to import, and offers no choice of memory pool
 
-from keyratio.columns import Strings, is_list
+from keyratio.columns import Strings, arrow_bytes, is_list
 from keyratio.errors import BadRecord
 from keyratio.frames import Frame
 from keyratio.reading import fields, objects
@@ -169,7 +169,7 @@ class Arrow(Columnar):
                     first - len(batch),
                     stop - len(batch),
                 )
-                rows = size * len(batch) // max(batch.nbytes, _LEAST_ROW_BYTES * len(batch), 1) + 1
+                rows = size * len(batch) // max(arrow_bytes(batch), _LEAST_ROW_BYTES * len(batch), 1) + 1
                 yield from (batch.slice(at, rows) for at in range(0, len(batch), rows))
 
         schema, every_batch = opened()
@@ -198,7 +198,21 @@ def _opened(source: Any, **options: Any) -> Any:
 
 
 def _fields(batch: Any) -> Frame:
-    return Frame.of_columns(len(batch), batch.schema.names, batch.columns)
+    columns = (
+        column.cast(_without_views(column.type)) if "_view" in str(column.type) else column for column in batch.columns
+    )
+    return Frame.of_columns(len(batch), batch.schema.names, columns)
+
+
+def _without_views(kind: Any) -> Any:
+    """Polars writes strings as views, which Arrow can neither pick from nor always save."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_without_views(field.type)) for field in kind)
+    if hasattr(kind, "value_field"):
+        return pa.large_list(_without_views(kind.value_type))
+    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
 
 
 def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
