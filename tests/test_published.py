@@ -302,3 +302,9 @@ def test_listed_keys_that_the_tokenizer_cannot_make(caplog):
     result = keyratio.compare("a.txt", "b.csv", ngrams=1, b_options={"format": "counts", "total": 100_000})
     assert [row.key for row in result.b] == [("other",)]
     assert "1 listed key" in caplog.text
+
+
+@pytest.mark.parametrize("other", ["SPAM", "spam.", "ｓｐａｍ"])
+def test_labels_that_look_alike_are_pointed_out(store, other):
+    [note] = store.add_files(write("a.csv", f"text,label\na b,spam\nb c,{other}\nc d,ham\nd e,HAM2\n")).notes
+    assert (f"'{other}'" in note, "'spam'" in note, len(store.labels)) == (True, True, 4)

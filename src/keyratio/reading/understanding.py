@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -59,6 +60,7 @@ class Understood:
         self._told: set[str] = set()
         self.samples: dict[tuple[Any, ...], Sample] = {}  # the first of each kind
         self._labels: dict[tuple[Any, ...], set[str]] = defaultdict(set)
+        self._spellings: dict[str, str] | None = {}  # of labels, until two are found alike
 
     @classmethod
     def of(cls, samples: Iterable[Sample]) -> Understood:
@@ -85,11 +87,22 @@ class Understood:
         self.used.update(["encoding"] if sample.format not in ("parquet", "arrow", "xlsx") else [])
         self.foreign_keys += sample.foreign_keys
         self.unmatched += sample.unmatched
+        alike = self._alike(sample.labels - self._labels[sample[1:3]]) if sample.path else []
         self._labels[sample[1:3]] |= sample.labels
         self.samples.setdefault(sample[1:3], sample)
-        new = [doubt for doubt in sample.doubts if doubt not in self._told]
+        new = [doubt for doubt in (*sample.doubts, *alike) if doubt not in self._told]
         self._told.update(new)
         return [f"{sample.path}: {doubt}" if sample.path else doubt for doubt in new]
+
+    def _alike(self, labels: Iterable[str]) -> list[str]:
+        if self._spellings is None:
+            return []
+        for label in sorted(labels):
+            first = self._spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+            if first != label:
+                self._spellings = None
+                return [f"the labels {first!r} and {label!r} are counted apart; if they are one, spell them alike"]
+        return []
 
     def summaries(self) -> list[Sample]:
         """One sample for each kind, which stands for all."""
