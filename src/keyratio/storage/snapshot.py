@@ -52,7 +52,7 @@ class Snapshot:
         """Some periods, as if they were all that the store has. Its labels are numbers without names."""
         window = self.of(self.manifest.window(names))
         sums = window.read(SUMS, 0, LAST_KEY, text=False)
-        labels, places = np.unique(np.append(sums.labels, TOTAL), return_inverse=True)
+        labels, places = np.unique(np.concatenate([sums.labels, [TOTAL]]), return_inverse=True)
         totals = np.zeros((len(labels), MAX_ORDER + 1), np.int64)
         totals[places[:-1], sums.keys] = sums.counts
         window.manifest.totals = Layered(dict(zip(labels.tolist(), totals.tolist(), strict=True)))
