@@ -16,6 +16,7 @@ from reference import STRESS, generated_lines, write
 
 import keyratio
 from keyratio import system
+from keyratio.writing.tally import Tally
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="reads the plain heap's size from /proc"
@@ -132,8 +133,22 @@ def test_a_great_many_files():
     run_within(16, "add", "s.kr", "in")
     assert f"{count - 10:,} more files already counted" in run_within(16, "add", "s.kr", "in")
     os.rename("in", "moved")
-    run_within(16, "add", "s.kr", "moved", "--again")
+    run_within(32 if STRESS else 16, "add", "s.kr", "moved", "--again")  # 16 MB cannot list 50,000 files
     assert total() == 2 * count
+
+
+def test_the_list_of_files_takes_its_room_from_the_tally(new_store, monkeypatch):
+    def first_spill(tiny_files):
+        for number in range(tiny_files):
+            write(f"in/{number}.txt", "a\n")
+        sizes.clear()
+        new_store(f"{tiny_files}.kr", memory="8MB").add_files("in")
+        return sizes[0]
+
+    sizes, drain = [], Tally.drain
+    monkeypatch.setattr(Tally, "drain", lambda tally: (sizes.append(tally.nbytes), drain(tally))[1])
+    write("in/large.txt", generated_lines(200_000))
+    assert first_spill(0) - first_spill(300) > 1 << 20
 
 
 @pytest.mark.parametrize(

@@ -13,19 +13,18 @@ _BACKUP = re.compile(r"(?:~|\.(?:bak|backup|orig|save))$", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[\W_]")
 
 
-@lru_cache(256)
+@lru_cache(16)
 def uncompressed(name: str) -> str:
     return COMPRESSED_NAME.sub("", name)
 
 
-@lru_cache(1 << 14)
+@lru_cache(16)
 def live_name(name: str) -> str:
     """app.log, for app.log.2.gz, app.log-20270101 and app.2027-01-01.log alike."""
     match = _ROTATED.fullmatch(name := uncompressed(name))
     return match["stem"] + (match["suffix"] or "") if match else name
 
 
-@lru_cache(1 << 14)
 def is_rotated(name: str) -> bool:
     return live_name(name) != uncompressed(name)
 

@@ -30,8 +30,9 @@ Count = Callable[[list[Visit]], Generator[Outcome]]
 DEFAULT_INTERVAL = 5.0
 _WORK_BETWEEN_COMMITS = 10  # times the last one's cost
 _LISTED_FAILURES = 20
-_PLAN_BYTES = 12 << 10  # of the budget for each file of a round. It takes about a quarter of that
-_FEWEST_FILES = 3000
+_LISTED_BYTES, _PLANNED_BYTES = 1 << 10, 6 << 10  # for each file of a call, and for each of a round
+_FEWEST_FILES = 2000
+_MOST_ROUNDS = 25  # each reads all the bookmarks, so more would make the time quadratic
 
 
 @dataclass
@@ -121,7 +122,8 @@ class Ingestion:
         with writer.turn(resumable=count is None):
             self._set_due(0)
             understood = self._understood = writer.intake.understood
-            most_files = max(_FEWEST_FILES, writer.budget.memory // _PLAN_BYTES)
+            most_files = max(_FEWEST_FILES, writer.budget.memory // 4 // _PLANNED_BYTES, len(sources) // _MOST_ROUNDS)
+            writer.intake.planned_bytes = len(sources) * _LISTED_BYTES + min(len(sources), most_files) * _PLANNED_BYTES
             plan = partial(
                 Planner, writer.bookmarks, writer.intake.settings, sources, most_files=most_files, save=writer.commit
             )

@@ -73,12 +73,13 @@ class Intake:
         self.chunk_size = max(1024, min(self.budget.chunk, self.limit // 8) // len(self.settings.orders) // characters)
         self.weight_limit = self.chunk_size // 2
         self.understood = Understood()
-        self._held_bytes = 0
+        self.planned_bytes = self._held_bytes = 0  # of the budget, by the plan of the files and by their reader
         self.arena = Arena(self.budget)
         self._idle: list[tuple[Tokens, SlabMaker]] = []
 
     def add(self, entries: Iterable[Entry]) -> None:
-        if self.tally.nbytes >= max(self.limit - self._held_bytes, self.limit // 16) or self.tally.is_too_wide:
+        room = min(self.limit, self.budget.tally - self.planned_bytes - self._held_bytes)
+        if self.tally.nbytes >= max(room, self.limit // 16) or self.tally.is_too_wide:
             self.spill()
         self.tally.extend(entries)
 

@@ -48,10 +48,11 @@ class Planner:
 
     def rounds(self) -> Iterator[Round]:
         """Each round's bookmarks must be in `bookmarks` before the next is asked for."""
-        while self._plan.later:
+        waiting_their_turn: list[Source] = []
+        while self._plan.later or waiting_their_turn:
             self._plan.round = Round()
-            sources, self._plan.later = self._without_unchanged(self._plan.later), []
-            sources, waiting_their_turn = self._first_of(sources)
+            sources, self._plan.later = self._plan.later and self._without_unchanged(self._plan.later), []
+            sources, waiting_their_turn = self._first_of(sources + waiting_their_turn)
             skipped, before = list(self._plan.round.unchanged), dict(self._bookmarks.changes)
             rotating: list[Failed] = []
             while sources and (logs := Matcher(self._plan).match(sources)):
@@ -63,15 +64,19 @@ class Planner:
                 ]
                 sources = [source for source in sources if live_path(source) not in logs]
                 self._plan.round, self._plan.later = Round(unchanged=list(skipped), failed=list(rotating)), []
-            self._plan.later += waiting_their_turn
             yield self._plan.round
+            self._plan.round.visits.clear()  # or the caller would hold them while the next round is planned
 
     def _first_of(self, sources: list[Source]) -> tuple[list[Source], list[Source]]:
         """The files of this round, and the rest. A log's rotated files and copies stay with it."""
         if len(sources) <= self._most_files:
             return sources, []
         first = {live_path(source) for source in sources[: self._most_files]}
-        return [s for s in sources if live_path(s) in first], [s for s in sources if live_path(s) not in first]
+        now: list[Source] = []
+        later: list[Source] = []
+        for source in sources:
+            (now if live_path(source) in first else later).append(source)
+        return now, later
 
     def _without_unchanged(self, sources: list[Source]) -> list[Source]:
         """Stamps alone decide, so that a rerun reads none of the files that it skips."""

@@ -8,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain, islice, product
 
 import numpy as np
@@ -38,11 +39,12 @@ class Catalogue:
             self._names.append(bookmark.name)
 
         bookmarks.scan(enter)
-        order = np.argsort(hashes, kind="stable")
-        self._hashes, self._places = (np.asarray(column)[order].data for column in (hashes, places))
+        found = np.asarray(hashes)
         seen = np.zeros(1 << 20, np.bool_)  # most clues lead nowhere, and this says so with no search
-        seen[np.asarray(hashes) % len(seen)] = True
-        self._seen = seen.data
+        seen[found % len(seen)] = True
+        self._seen, self._places = seen.data, np.asarray(places)[np.argsort(found)].data
+        found.sort()
+        self._hashes = found.data
 
     def _clues(self, bookmark: Bookmark) -> Iterator[Hashable]:
         marks, (_, _, end, digest) = bookmark.head.marks, bookmark.position
@@ -76,8 +78,11 @@ class Recogniser:
     def __init__(self, bookmarks: Bookmarks, inputs: Sequence[Source]) -> None:
         self.catalogue = Catalogue(bookmarks)
         self._by_path = {source.real: source for source in inputs}
-        self._by_identity = {source.stamp.identity: source for source in inputs} if self.catalogue else {}
         self._contents: dict[tuple[str, str], Content] = {}
+
+    @cached_property
+    def _by_identity(self) -> dict[bytes, Source]:
+        return {source.stamp.identity: source for source in self._by_path.values()}
 
     def content(self, source: Source) -> Content:
         if len(self._contents) > 64:
@@ -241,7 +246,8 @@ class Recogniser:
 
 def live_path(source: Source) -> str:
     """The log that a file was rotated from, or else the file itself."""
-    return os.path.join(os.path.dirname(source.real), names.live_name(source.name))
+    name = source.name
+    return source.real.removesuffix(name) + names.live_name(name)
 
 
 def is_named_after(source: Source, original: Source) -> bool:
