@@ -12,9 +12,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import Model, contents, generated_lines, mentions, tokenise, write
+from reference import STRESS, Model, contents, generated_lines, mentions, tokenise, write
 from test_tokens import TRICKY
 
 import keyratio
@@ -52,7 +52,9 @@ def test_any_records_in_any_format(in_tiny_pieces, records, tokenizer, ngrams, f
             pq.write_table(
                 pa.Table.from_pylist(rows, pa.schema({"text": "string", "label": pa.list_(pa.string())})), path
             )
-        with keyratio.open(Path(folder, "s"), "c", theta=0, ngrams=ngrams, tokenizer=tokenizer) as store:
+        with keyratio.open(
+            Path(folder, "s"), "c", theta=0, ngrams=ngrams, tokenizer=tokenizer, normalize=False
+        ) as store:
             if format == "python":
                 with store.batch() as batch:
                     batch.add_many([row["text"] for row in rows], labels=[row["label"] for row in rows])
@@ -63,6 +65,7 @@ def test_any_records_in_any_format(in_tiny_pieces, records, tokenizer, ngrams, f
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(["O", "O", "B-X", "I-X", "S-Y"])), max_size=90))
+@settings(max_examples=150 if STRESS else 25)
 def test_contexts_survive_a_cut(in_tiny_pieces, pairs):
     tokens, tags, model = [token for token, _ in pairs], [tag for _, tag in pairs], Model((1, 8))
     model.add_tagged(tokens, tags, "both")
