@@ -15,7 +15,7 @@ from keyratio.labels import Label, label_name
 from keyratio.periods import During
 from keyratio.querying.filters import FilterOptions, Filters
 from keyratio.querying.query import Query, QueryOptions, empty_denominator
-from keyratio.querying.results import Layout, Ranking
+from keyratio.querying.results import Ranking, RowShape
 from keyratio.querying.scored import Scored, in_rank_order
 from keyratio.querying.view import View
 from keyratio.settings import take
@@ -73,7 +73,7 @@ class Scan:
             includes_own = sides.other == TOTAL and not sides.minus_own
             self._require_denominators(labels, self._n_de - self._n_nu * (includes_own and request.stats))
         names = None if self._is_one else list(map(str, labels))
-        self.layout = Layout(names, (self._n_nu, self._n_de, includes_own) if request.stats else None)
+        self.shape = RowShape(names, (self._n_nu, self._n_de, includes_own) if request.stats else None)
 
     def _require_denominators(self, labels: list[Any], n_de: Integers) -> None:
         is_empty = (n_de == 0) & (self._n_nu > 0)
@@ -117,13 +117,13 @@ class Scan:
 
     def top(self, k: int | None) -> Ranking:
         if self._filters.collapse:
-            return self.layout.ranking(self._best_phrases(k))
+            return self.shape.ranking(self._best_phrases(k))
         held: list[Scored] = []
         for part in self.parts():
             held.append(self._sift(part) if k is None else self._contenders(part, k))
             if k is not None and sum(map(len, held)) > 2 * k * len(self._n_nu):
                 held = [(whole := Scored.joined(held)).take(whole.order(k))]
-        return self.layout.ranking((whole := Scored.joined(held)).take(whole.order(k)))
+        return self.shape.ranking((whole := Scored.joined(held)).take(whole.order(k)))
 
     def _contenders(self, part: Scored, k: int) -> Scored:
         """Filters on text are slow, so they see no more of the best keys than it takes."""
@@ -134,11 +134,11 @@ class Scan:
 
     def listing(self) -> Listing:
         """The store is read now, and the rows come in order."""
-        budget, layout = self._view.budget, self.layout
+        budget, shape = self._view.budget, self.shape
         parts = (
             self._collapsed() if self._filters.collapse else in_rank_order(map(self._sift, self.parts()), budget.tally)
         )
-        return Listing(parts, layout.frame(Scored.joined([])), budget, layout.rows, layout.frame)
+        return Listing(parts, shape.frame(Scored.joined([])), budget, shape.rows, shape.frame)
 
     def _collapsed(self) -> Iterator[Scored]:
         """A fragment that a filter hides still joins the others."""
@@ -164,5 +164,5 @@ def trending(request: Request, k: int | None, during: During | None, view: View,
     window, part = view.during(whole, view.periods_in(None)[-1] if during is None else during)
     if label_name(request.query.label) not in window.manifest.labels:
         none = np.empty(0, np.int64)
-        return Layout(None, (none, none, False) if request.stats else None).ranking(Scored.joined([]))
+        return RowShape(None, (none, none, False) if request.stats else None).ranking(Scored.joined([]))
     return Scan(window, part, request, whole).top(k)

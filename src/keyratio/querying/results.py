@@ -39,7 +39,7 @@ def _row(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     return _row_type(names)._make(values)
 
 
-class Layout(NamedTuple):
+class RowShape(NamedTuple):
     """The columns of a ranking. For statistics it has n_nu and n_de by label and order, and whether n_de holds n_nu."""
 
     labels: Sequence[str] | None = None

@@ -23,7 +23,7 @@ Path = list[str]  # the names that lead to a field; empty if there is none
 _TAG = re.compile(r"O|[BIESLU]-.+")
 
 
-class Paths(NamedTuple):
+class FieldPaths(NamedTuple):
     texts: dict[str, Path]  # by the name that was given, or by ""
     label: Path
     tags: Path
@@ -66,12 +66,12 @@ def no_such_field(
 
 
 @lru_cache(256)
-def find_paths(names: tuple[str, ...], reading: Reading) -> Paths:
+def find_paths(names: tuple[str, ...], reading: Reading) -> FieldPaths:
     tags = _path(choices(reading.tags_field, TAGS_NAMES), names)
     texts = {name: [name] for name in reading.text_fields} or {
         "": [*TEXT_NAMES[:: -1 if tags else 1]]
     }  # tags belong to tokens
-    return Paths(
+    return FieldPaths(
         {name: path for name, wanted in texts.items() if (path := _path(wanted, names))},
         _path(choices(reading.label_field, LABEL_NAMES), names),
         tags,
@@ -82,7 +82,7 @@ def find_paths(names: tuple[str, ...], reading: Reading) -> Paths:
 
 
 @lru_cache(256)
-def require_paths(names: tuple[str, ...], reading: Reading) -> Paths:
+def require_paths(names: tuple[str, ...], reading: Reading) -> FieldPaths:
     """For a table, whose records all have the same fields."""
     paths = find_paths(names, reading)
     if not paths.texts or len(paths.texts) < len(reading.text_fields):
@@ -129,7 +129,7 @@ def arrow_coded(table: Any, path: Path) -> Coded | None:
 
 
 def arrow_records(
-    table: Any, paths: Paths, labels: Coded | None, line_of: Callable[[int], int], reading: Reading
+    table: Any, paths: FieldPaths, labels: Coded | None, line_of: Callable[[int], int], reading: Reading
 ) -> Records:
     """A BadRecord says that they have to be taken one by one."""
     if any(path[1:] and path[0] == other[0] for path in paths.where.values() for other in paths._replace(where={}).all):

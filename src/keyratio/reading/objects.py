@@ -15,8 +15,8 @@ from keyratio.kernel.text.feeding import MORE_TEXT, MORE_TOKEN, TEXT, TOKEN
 from keyratio.kernel.text.strings import Packer
 from keyratio.labels import is_missing
 from keyratio.reading.fields import (
+    FieldPaths,
     Path,
-    Paths,
     are_tags,
     find_paths,
     keep_where,
@@ -113,7 +113,7 @@ def _narrowed(value: Any, path: Path, allowed: set[str]) -> Any:
 
 
 def _strings(
-    fields: dict[str, Any], paths: Paths, label: Any, reading: Reading, used: dict[str, str]
+    fields: dict[str, Any], paths: FieldPaths, label: Any, reading: Reading, used: dict[str, str]
 ) -> tuple[list[_String], Any]:
     """A record's strings and its label, which is no label if it turns out to be its mentions."""
     found = {name: text for name, path in paths.texts.items() if (text := _follow(fields, path)) is not ABSENT}
@@ -132,7 +132,7 @@ def _strings(
         paths, tags, label = paths._replace(tags=paths.label), label, ABSENT
     present = {name: paths.texts[name] for name, text in found.items() if text or not isinstance(text, Several)}
     roles = [path * (value is not ABSENT) for path, value in zip(paths[1:4], (label, tags, spans), strict=True)]
-    used |= Paths(present, roles[0], roles[1], roles[2], {}, paths.time).used()
+    used |= FieldPaths(present, roles[0], roles[1], roles[2], {}, paths.time).used()
     used |= {"tag_names": ""} if isinstance(tags, list) and any(type(tag) is int for tag in tags) else {}
     if len(texts) > 1 and reading.contexts != "none" and (may_be_spans(spans) or (reading.tags_field and tags)):
         raise BadRecord("mentions need one text, but the record has several; pass --contexts none, or one --text-field")

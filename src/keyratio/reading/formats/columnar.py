@@ -35,7 +35,7 @@ _FEW_ROWS = 32
 @dataclass(slots=True)
 class _WholeFile:
     schema: Any
-    paths: fields.Paths
+    paths: fields.FieldPaths
     batch: Any
 
     def __len__(self) -> int:
@@ -90,7 +90,7 @@ class Columnar(Format):
                 return self._records(files[0].schema, files[0].paths, batch, 1)
         return Records.of_faults([(1, BadRecord("the files have to be read one by one"))])
 
-    def _records(self, schema: Any, paths: fields.Paths, batch: Any, line: int) -> Records:
+    def _records(self, schema: Any, paths: fields.FieldPaths, batch: Any, line: int) -> Records:
         reading, classes = self.reading, _class_names(schema, paths.label)
         reading = replace(reading, tag_names=reading.tag_names or _class_names(schema, paths.tags))
         numbered = [

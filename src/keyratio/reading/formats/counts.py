@@ -15,7 +15,7 @@ from keyratio.errors import BadRecord
 from keyratio.kernel.text import boundaries
 from keyratio.reading.fields import no_such_field
 from keyratio.reading.formats import Dialect, last_line_end
-from keyratio.reading.formats.tables import HEADER_SEARCH_ROWS, SEPARATORS, Row, Rows, after_line, rows_of, trimmed
+from keyratio.reading.formats.tables import HEADER_SEARCH_ROWS, SEPARATORS, Rows, TableRow, after_line, rows_of, trimmed
 from keyratio.reading.options import COUNT_NAMES, KEY_NAMES, Reading, choices, plain
 from keyratio.reading.records import Chunk, Records
 from keyratio.reading.stream import Position
@@ -45,11 +45,11 @@ def _column(names: list[str], wanted: Sequence[str]) -> int | None:
     return next((names.index(name) for name in map(plain, wanted) if name in names), None)
 
 
-def _rows(data: bytes, separator: str) -> Iterator[Row]:
+def _rows(data: bytes, separator: str) -> Iterator[TableRow]:
     if separator in ",;":
         return rows_of(data, separator)
     # Keys hold quotation marks more often than such lists quote their cells.
-    rows = (Row(a, b, _unquoted(decoded(data[a:b]), separator)) for a, b in boundaries.lines(data).T.tolist())
+    rows = (TableRow(a, b, _unquoted(decoded(data[a:b]), separator)) for a, b in boundaries.lines(data).T.tolist())
     return (row for row in rows if any(map(str.strip, row.cells)))
 
 
@@ -140,7 +140,7 @@ class Counts(Rows):
         faults: list[tuple[int, BadRecord]] = []
         notes: list[str] = []
 
-        def add(rows: list[Row]) -> None:
+        def add(rows: list[TableRow]) -> None:
             """Halving finds the rows that are bad, or may be a sum. Nothing after a fatal one goes in."""
             try:
                 keys, counts = self._pairs(rows)
@@ -182,7 +182,7 @@ class Counts(Rows):
             raise BadRecord("a row may be a sum")
         return keys, counts
 
-    def _pairs(self, rows: list[Row]) -> tuple[list[str], list[int]]:
+    def _pairs(self, rows: list[TableRow]) -> tuple[list[str], list[int]]:
         (number, *key), width, keys, counts = self.dialect["columns"], self.dialect["width"], [], []
         part, least = slice(*key), max(2, number + 1)
         for row in rows:

@@ -34,7 +34,7 @@ _ITEM = re.compile(rf"{_QUOTED.pattern}|\S+")
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED.pattern}|[-\d.]+)\)|{_QUOTED.pattern}")
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     start: int
     stop: int
     cells: list[str]
@@ -48,11 +48,11 @@ def cells_of(row: bytes, kind: int, separator: str) -> list[str]:
     return next(csv.reader([decoded(row)], delimiter=separator, skipinitialspace=True))
 
 
-def rows_of(data: bytes, separator: str) -> Iterator[Row]:
+def rows_of(data: bytes, separator: str) -> Iterator[TableRow]:
     """Those that are not blank."""
     for start, stop, kind in boundaries.rows(data, ord(separator), 0, b"", True)[0].T.tolist():
         if kind != SPARE:
-            yield Row(start, stop, cells_of(data[start:stop], kind, separator))
+            yield TableRow(start, stop, cells_of(data[start:stop], kind, separator))
 
 
 def trimmed(cells: list[str]) -> list[str]:
@@ -208,7 +208,7 @@ class Delimited(Rows):
             columns.pop()
         return Frame.of_columns(len(table), [*names, *[""] * (len(columns) - len(names))], columns)
 
-    def _typed(self, rows: Any, paths: fields.Paths) -> Iterator[dict[str, Any]]:
+    def _typed(self, rows: Any, paths: fields.FieldPaths) -> Iterator[dict[str, Any]]:
         for found in self._fields(rows).dicts():
             lists = {name: _as_list(found[name]) if found[name] else None for name in self.dialect.get("lists", ())}
             yield (
@@ -218,7 +218,7 @@ class Delimited(Rows):
             )
 
 
-def _head_rows(head: bytes, separator: str) -> list[Row]:
+def _head_rows(head: bytes, separator: str) -> list[TableRow]:
     rows = (row for row in rows_of(head, separator) if not row.cells[0].startswith("sep="))
     return [row for _, row in zip(range(HEADER_SEARCH_ROWS), rows, strict=False)]
 
@@ -228,13 +228,13 @@ def _text_names(reading: Reading) -> set[str]:
 
 
 @lru_cache(16)
-def _plain_header(line: bytes, reading: Reading, separator: str) -> Row | None:
+def _plain_header(line: bytes, reading: Reading, separator: str) -> TableRow | None:
     cells = decoded(line).split(separator)
     is_plain = b'"' not in line and _filled(cells) > 1 and _text_names(reading) & set(map(plain, cells))
-    return Row(0, len(line), cells) if is_plain else None
+    return TableRow(0, len(line), cells) if is_plain else None
 
 
-def _find_header(head: bytes, reading: Reading, usual: str) -> tuple[str, Row]:
+def _find_header(head: bytes, reading: Reading, usual: str) -> tuple[str, TableRow]:
     """The first row that names the text and is as wide as the rows below it; titles may come before."""
     if header := _plain_header(re.match(rb"[^\r\n]*", head)[0], reading, usual):  # type: ignore[index]
         return usual, header
@@ -252,7 +252,7 @@ def _find_header(head: bytes, reading: Reading, usual: str) -> tuple[str, Row]:
     if found:
         return min(one for one in found if one[2].start not in titles)[1:]
     widest = max(
-        (row for rows in heads.values() for row in rows[:1]), key=lambda row: len(row.cells), default=Row(0, 0, [])
+        (row for rows in heads.values() for row in rows[:1]), key=lambda row: len(row.cells), default=TableRow(0, 0, [])
     )
     below = next((rows[1].cells for rows in heads.values() if rows[1:] and rows[0] == widest), [])
     likeliest = likeliest_text(dict(zip(map(str.strip, widest.cells), below, strict=False)))
@@ -273,7 +273,7 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _evenness(rows: list[Row]) -> tuple[bool, int]:
+def _evenness(rows: list[TableRow]) -> tuple[bool, int]:
     """The right separator splits every row, and into the same number of cells."""
     widths = {len(row.cells) for row in rows}
     return min(widths, default=0) > 1, -len(widths)
