@@ -12,9 +12,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from reference import STRESS, Model, contents, generated_lines, mentions, tokenise, write
+from reference import Model, contents, generated_lines, mentions, tokenise, write
 from test_tokens import TRICKY
 
 import keyratio
@@ -65,7 +65,6 @@ def test_any_records_in_any_format(in_tiny_pieces, records, tokenizer, ngrams, f
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(["O", "O", "B-X", "I-X", "S-Y"])), max_size=90))
-@settings(max_examples=150 if STRESS else 25)
 def test_contexts_survive_a_cut(in_tiny_pieces, pairs):
     tokens, tags, model = [token for token, _ in pairs], [tag for _, tag in pairs], Model((1, 8))
     model.add_tagged(tokens, tags, "both")
@@ -75,6 +74,20 @@ def test_contexts_survive_a_cut(in_tiny_pieces, pairs):
             with keyratio.open(Path(folder, f"{at}.kr"), "c", theta=0, ngrams=(1, 8)) as store:
                 store.add_files(write(Path(folder, f"{at}.jsonl"), [json.dumps(record)]), contexts="both")
                 model.assert_matches(store)
+
+
+@pytest.mark.parametrize("way", ["txt", "jsonl", "tokens", "column", "add"])
+def test_a_cut_after_long_tokens(new_store, way):
+    """What a cut record carries over may by itself fill the buffer."""
+    tokens = [letter * 100_000 for letter in "abcdefghijkl"] + ["m", "n"]
+    store, text = new_store(memory="1MB", theta=0), " ".join(tokens)
+    files = {"txt": text, "jsonl": json.dumps({"text": text}), "tokens": json.dumps({"tokens": tokens})}
+    if way in files:
+        store.add_files(write("a.txt" if way == "txt" else "a.jsonl", [files[way]]), "x")
+    else:
+        with store.batch() as batch:
+            batch.add(text, "x") if way == "add" else batch.add_many(pa.array([text]), "x")
+    Model().add(text, "x").assert_matches(store)
 
 
 UNTIDY = {

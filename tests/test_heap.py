@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(
 
 def run_within(memory, *arguments, status=0, stdin=None, program=("-m", "keyratio")):
     command = [sys.executable, *program, *arguments, "--memory", f"{memory}MB"]
-    peak, deadline = 0, time.monotonic() + 60
+    peak, deadline = 0, time.monotonic() + (300 if STRESS else 60)
     with subprocess.Popen(command, stdin=stdin, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
             with suppress(OSError, IndexError):

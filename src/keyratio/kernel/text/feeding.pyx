@@ -136,8 +136,9 @@ cdef class Feeder:
 
     cdef int feed(self, Tokens tokens, Py_ssize_t limit, Py_ssize_t end) except -1 nogil:
         cdef Py_ssize_t first, stop, room, text_size, i
-        while self.place < end and tokens.weight() <= limit:
-            self.record = self.order[self.place]
+        cdef bint is_fresh = tokens.count == tokens.carried  # what a cut record carries over may pass the limit alone
+        while self.place < end and (is_fresh or tokens.weight() <= limit):
+            self.record, is_fresh = self.order[self.place], False
             self.before, first, stop = tokens.mark(), tokens.count, self.bounds[self.record + 1]
             text_size = tokens.text.size
             if not self.is_midway:
