@@ -166,4 +166,4 @@ def test_the_list_of_files_takes_its_room_from_the_tally(new_store, monkeypatch)
 def test_a_containers_cpu_quota(membership, files, cores):
     for name, content in files.items():
         write(f"root/{name}", content)
-    assert list(system._quotas(Path(write("membership", [membership])), Path("root"))) == cores
+    assert system._quotas(Path(write("membership", [membership])), Path("root").absolute()) == cores

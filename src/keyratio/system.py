@@ -11,6 +11,7 @@ import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import repeat
 from pathlib import Path
 
@@ -114,8 +115,10 @@ def usable_cores() -> int:
     return min([cores, *_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
 
 
-def _quotas(membership: Path, root: Path) -> Iterator[int]:
+@cache
+def _quotas(membership: Path, root: Path) -> list[int]:
     """In whole cores, of this process's control group and those above it."""
+    quotas = []
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, name = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):
@@ -124,4 +127,5 @@ def _quotas(membership: Path, root: Path) -> Iterator[int]:
             for folder in (root / controllers / above for above in (group, *group.parents)):
                 with suppress(OSError, ValueError):  # no such limit, or "max"
                     quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
-                    yield from [-(-quota // period)] * (quota > 0)
+                    quotas += [-(-quota // period)] * (quota > 0)
+    return quotas

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -64,8 +65,10 @@ class Asking:
         except BadRecord as error:
             raise UsageError(str(error)) from None
 
-    def _from_cache(self, key: Text, query: tuple[Any, ...]) -> tuple[Sides, int, int, int] | None:
-        """The sides, the order, f_nu and f_de, if they can be had with no snapshot."""
+    def _from_cache(
+        self, key: Text, query: tuple[Any, ...], catch_up: bool = True
+    ) -> tuple[Sides, int, int, int] | None:
+        """The sides, the order, f_nu and f_de, if they can be had without reading a block."""
         state = self._state
         view = state.view
         try:
@@ -73,10 +76,12 @@ class Asking:
             order, f_nu, other = view.lookup.index.one(key, sides.own, sides.other, sides.use_ledger)  # type: ignore[misc]
         except (KeyError, TypeError, BadRecord):
             return None
-        if (
-            sides.n_nu[order] and state.connection.version() == view.version
-        ):  # an order that is not counted has no total
-            return sides, order, f_nu, other - f_nu if sides.minus_own else other
+        if state.connection.version() == view.version:  # an order that is not counted has no total
+            return (sides, order, f_nu, other - f_nu if sides.minus_own else other) if sides.n_nu[order] else None
+        if catch_up:
+            with suppress(UsageError):  # the caller's own attempt will explain it
+                self._ask(lambda view, _: view.sides(Query(*query)))
+                return self._from_cache(key, query, catch_up=False)
         return None
 
     def ratio(
