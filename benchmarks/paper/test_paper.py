@@ -82,7 +82,7 @@ def test_tables_2_and_4(report, dataset):
 
 
 def test_figure_3(report, dataset):
-    with plots.canvas(RESULTS / f"figure3-{dataset.name}.png", dataset.name, 11, 4.3) as figure:
+    with plots.canvas(RESULTS / f"figure3-{dataset.name}.png", dataset.name, 11, 5) as figure:
         for axes, label in zip(figure.subplots(1, 2), LABELS, strict=True):
             for part in ("dev", "test"):
                 for name, counts in {

@@ -44,12 +44,12 @@ def draw_curves(axes: Any, results: Sequence[Result], title: str) -> None:
             label=f"chance: AUC {chance.auc:.3f}",
         )
     axes.set(title=title, xlabel="rank", ylabel="recall", xlim=(0, len(results[0].curve)), ylim=(0, None))
-    axes.legend(loc="best")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, fontsize="small")  # curves fill the axes
 
 
 def rank_recall(results: Sequence[Result], path: StrPath | None = None, label: str = "") -> Any:
     """The curves of `evaluation.evaluate`."""
-    with canvas(path, _short(label), 7, 4.5) as figure:
+    with canvas(path, _short(label), 7, 5.2) as figure:
         draw_curves(figure.subplots(), results, _short(label))
     return figure
 
