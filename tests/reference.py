@@ -35,6 +35,11 @@ def normalise(text, lowercase=False):
     return unicodedata.normalize("NFC", text.lower() if lowercase else text)
 
 
+def tidied(text):
+    """What a new `words` store makes of raw text before it splits it."""
+    return re.sub("[‘’]", "'", re.sub(r"\xad|\x1b(\[[0-?]{0,61}|\()[@-~]", "", text))
+
+
 def tokenise(text, tokenizer="words", lowercase=False):
     text = normalise(text, lowercase)
     return text.split() if tokenizer == "whitespace" else _PATTERNS[tokenizer].findall(text)

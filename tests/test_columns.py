@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import Model, contents, generated_lines, mentions, tokenise, write
+from reference import Model, contents, generated_lines, mentions, tidied, tokenise, write
 from test_tokens import TRICKY
 
 import keyratio
@@ -42,7 +42,7 @@ def test_any_records_in_any_format(in_tiny_pieces, records, tokenizer, ngrams, f
     model, rows = Model(ngrams, tokenizer), [{"text": text, "label": labels} for text, labels in records]
     for row in rows:
         row["label"] = "".join(row["label"][:1]) if format == "csv" else row["label"]
-        model.add(row["text"], set(row["label"]))
+        model.add(tidied(row["text"]) if tokenizer == "words" else row["text"], set(row["label"]))
     with tempfile.TemporaryDirectory() as folder:
         path, table = Path(folder, f"a.{format}"), io.StringIO()
         csv.writer(table).writerows([["text", "label"], *(row.values() for row in rows)])
@@ -52,9 +52,7 @@ def test_any_records_in_any_format(in_tiny_pieces, records, tokenizer, ngrams, f
             pq.write_table(
                 pa.Table.from_pylist(rows, pa.schema({"text": "string", "label": pa.list_(pa.string())})), path
             )
-        with keyratio.open(
-            Path(folder, "s"), "c", theta=0, ngrams=ngrams, tokenizer=tokenizer, normalize=False
-        ) as store:
+        with keyratio.open(Path(folder, "s"), "c", theta=0, ngrams=ngrams, tokenizer=tokenizer) as store:
             if format == "python":
                 with store.batch() as batch:
                     batch.add_many([row["text"] for row in rows], labels=[row["label"] for row in rows])

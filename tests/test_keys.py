@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import Model, kept, tokenise, write
+from reference import Model, kept, tidied, tokenise, write
 
 import keyratio
 from keyratio.settings import Settings
@@ -19,8 +19,7 @@ from keyratio.settings import Settings
 def test_normalize(text):
     tokens = Settings.new().new_tokens(keep_text=True)
     tokens.add(text)
-    tidy = re.sub("[‘’]", "'", re.sub(r"\xad|\x1b(\[[0-?]{0,61}|\()[@-~]", "", text))
-    assert list(tokens.words(0, tokens.count)) == tokenise(tidy)
+    assert list(tokens.words(0, tokens.count)) == tokenise(tidied(text))
 
 
 def test_colour_codes_in_a_long_line_without_spaces(new_store):
