@@ -76,8 +76,9 @@ class Asking:
             order, f_nu, other = view.lookup.index.one(key, sides.own, sides.other, sides.use_ledger)  # type: ignore[misc]
         except (KeyError, TypeError, BadRecord):
             return None
-        if state.connection.version() == view.version:  # an order that is not counted has no total
-            return (sides, order, f_nu, other - f_nu if sides.minus_own else other) if sides.n_nu[order] else None
+        if state.connection.version() == view.version:
+            is_counted = sides.n_nu[order]  # any other order has no total
+            return (sides, order, f_nu, other - f_nu if sides.minus_own else other) if is_counted else None
         if catch_up:
             with suppress(UsageError):  # the caller's own attempt will explain it
                 self._ask(lambda view, _: view.sides(Query(*query)))

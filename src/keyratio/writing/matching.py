@@ -49,7 +49,7 @@ class Matcher:
             for source in sources
             if source.real in self._advancer.nearby or names.is_rotated(source.name)
         }
-        return self._files.rotated_among(logs) if logs and self._files.catalogue and self._plan.with_siblings else set()
+        return self._files.rotated_among(logs) if self._files.catalogue and self._plan.with_siblings else set()
 
     def _each(self, decide: Callable[[Source], bool], sources: list[Source]) -> list[Source]:
         """The sources that are still undecided."""

@@ -51,7 +51,7 @@ class Planner:
         waiting_their_turn: list[Source] = []
         while self._plan.later or waiting_their_turn:
             self._plan.round = Round()
-            sources, self._plan.later = self._plan.later and self._without_unchanged(self._plan.later), []
+            sources, self._plan.later = self._without_unchanged(self._plan.later), []
             sources, waiting_their_turn = self._first_of(sources + waiting_their_turn)
             skipped, before = list(self._plan.round.unchanged), dict(self._bookmarks.changes)
             rotating: list[Failed] = []
@@ -80,6 +80,8 @@ class Planner:
 
     def _without_unchanged(self, sources: list[Source]) -> list[Source]:
         """Stamps alone decide, so that a rerun reads none of the files that it skips."""
+        if not sources:
+            return []
         left = {source.real: source for source in sources}
         by_stamp: dict[bytes, Source] = {source.stamp: source for source in sources if not source.pipe}
         moved: list[tuple[str, Source]] = []

@@ -92,6 +92,8 @@ class Recogniser:
 
     def rotated_among(self, logs: set[str]) -> set[str]:
         """The logs whose files have been renamed, made, deleted or truncated since the inputs were listed."""
+        if not logs:
+            return set()
         members = [source for source in self._by_path.values() if live_path(source) in logs]
         live = [source._replace(named=True) for source in members if source.real in logs]
         newcomers = [sibling for sibling in siblings_of(live) if sibling.stamp.identity not in self._by_identity]
