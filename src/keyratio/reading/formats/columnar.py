@@ -16,6 +16,7 @@ from pyarrow._parquet import ParquetReader  # pyarrow.parquet is slow to import,
 from keyratio.columns import Strings, arrow_bytes, is_list
 from keyratio.errors import BadRecord
 from keyratio.frames import Frame
+from keyratio.kernel.memory import release_freed_memory
 from keyratio.reading import fields, objects
 from keyratio.reading.formats import Format
 from keyratio.reading.records import Chunk, Records
@@ -28,6 +29,7 @@ Batches = Callable[[list[str], int, int, int], Iterator[Any]]  # of these column
 
 _POOL = pa.system_memory_pool()
 _WORST_CASE_CHUNKS = 8
+_LARGEST_PAGE_CHUNKS = 12
 _LEAST_ROW_BYTES = 96  # that a record takes in our own columns
 _FEW_ROWS = 32
 
@@ -192,8 +194,9 @@ def _held_bytes() -> int:
 
 
 def _opened(source: Any, **options: Any) -> Any:
-    file = ParquetReader(_POOL)
-    file.open(source, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True, **options)
+    """What is in memory already is read in place."""
+    file, buffer_size = ParquetReader(_POOL), 0 if isinstance(source, pa.BufferReader) else 1 << 18
+    file.open(source, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True, **options)
     return file
 
 
@@ -216,29 +219,46 @@ def _without_views(kind: Any) -> Any:
 
 
 def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
-    """Rows `first` to `stop`, about `size` bytes at a time. Batches start small, and follow the rows' size."""
+    """Rows `first` to `stop`, about `size` bytes at a time."""
     row, columns = 0, [at for at, path in enumerate(file.column_paths) if path[0] in names]
+    largest, unpacker = _LARGEST_PAGE_CHUNKS * size, None
     for group in range(file.num_row_groups):
-        count = file.metadata.row_group(group).num_rows
-        if row + count <= first or not count:
-            row += count
+        about, place = file.metadata.row_group(group), (file, source, group)
+        if row + about.num_rows <= first or not about.num_rows:
+            row += about.num_rows
             continue
-        nbytes = file.metadata.row_group(group).total_byte_size
-        most = rows = count
-        if count * nbytes > _WORST_CASE_CHUNKS * size:
-            most = size // _LEAST_ROW_BYTES + 1 if nbytes < count * size // _FEW_ROWS else size * count // nbytes + 1
-            if most > _FEW_ROWS:
-                most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
-            rows = min(most, _FEW_ROWS)
-        for batch in file.iter_batches(rows, [group], columns, use_threads=False):
+        if any(about.column(at).total_uncompressed_size > largest for at in columns):
+            from keyratio.reading.formats.pages import Unpacker
+
+            unpacker = unpacker or Unpacker(source, file.metadata.schema, columns, largest)
+            if unpacked := unpacker.unpacked(group):
+                place = _opened(copy := pa.BufferReader(pa.py_buffer(unpacked))), copy, 0
+        for batch in _group_batches(*place, columns, size):
             if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):
                 yield part
             if (row := row + len(batch)) >= stop:
                 return
-            rows = max(1, min(most, 8 * rows, size * len(batch) // (batch.get_total_buffer_size() + 1)))
-            file.set_batch_size(rows)
-            if _held_bytes() > _WORST_CASE_CHUNKS * size:  # very large pages come and go
-                pa.default_memory_pool().release_unused()
+
+
+def _group_batches(file: Any, source: Any, group: int, columns: list[int], size: int) -> Iterator[Any]:
+    """They start small, and follow the rows' size."""
+    count, nbytes = (about := file.metadata.row_group(group)).num_rows, about.total_byte_size
+    most = rows = left = count
+    if count * nbytes > _WORST_CASE_CHUNKS * size:
+        most = size // _LEAST_ROW_BYTES + 1 if nbytes < count * size // _FEW_ROWS else size * count // nbytes + 1
+        if most > _FEW_ROWS:
+            most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
+        rows = min(most, _FEW_ROWS)
+    for batch in file.iter_batches(rows, [group], columns, use_threads=False):
+        yield batch
+        left -= len(batch)
+        rows = max(1, min(most, 8 * rows, size * len(batch) // (batch.get_total_buffer_size() + 1)))
+        file.set_batch_size(rows)
+        if rows < _FEW_ROWS < left or _held_bytes() > _WORST_CASE_CHUNKS * size:  # large buffers come and go
+            pa.default_memory_pool().release_unused()
+            release_freed_memory()
+    if left:  # Arrow can stop early with no error, as at an empty page
+        raise OSError(f"only {count - left:,} of a group's {count:,} rows can be read")
 
 
 def _longest_repeated(file: Any, source: Any, group: int, columns: list[int]) -> int:

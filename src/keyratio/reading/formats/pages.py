@@ -1,0 +1,189 @@
+"""Parquet pages that are too large for the heap.
+
+Writers end a page only every thousand rows or so, and Arrow holds a page up to three times while it decompresses it.
+It reads an uncompressed page in place, so such a row group is unpacked into a mapped temporary file.
+"""
+
+from __future__ import annotations
+
+import mmap
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from functools import cached_property
+from io import BytesIO
+from itertools import chain, islice, repeat
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import cramjam
+import numpy as np
+
+from keyratio.errors import BadRecord
+from keyratio.reading.formats.thrift import Struct, varint
+from keyratio.system import zeroed_memory
+
+# The numbers of fields and values in parquet.thrift.
+_ROW_GROUPS, _COLUMNS, _GROUP_BYTES, _ABOUT = 4, 1, 2, 3
+_TYPE, _CODEC, _CHUNK_BYTES, _PACKED_CHUNK_BYTES, _DATA_AT, _DICTIONARY_AT = 1, 4, 6, 7, 9, 11
+_BYTES, _PACKED_BYTES, _CRC, _V1, _DICTIONARY, _V2 = 2, 3, 4, 5, 7, 8
+_VALUES, _V1_ENCODING, _V1_DEFINITIONS, _V1_REPETITIONS = 1, 2, 3, 4
+_V2_ENCODING, _V2_DEFINITION_BYTES, _V2_REPETITION_BYTES, _V2_IS_PACKED = 4, 5, 6, 7
+_BYTE_ARRAY, _UNCOMPRESSED, _PLAIN, _RLE, _BY_DICTIONARY = 6, 0, 0, 3, (2, 8)
+_CODECS: dict[int, Callable[[Any, Any], int]] = {
+    1: cramjam.snappy.decompress_raw_into,
+    2: cramjam.gzip.decompress_into,
+    4: cramjam.brotli.decompress_into,
+    6: cramjam.zstd.decompress_into,
+    7: lambda packed, out: cramjam.lz4.decompress_block_into(packed, out, len(out)),
+}
+_MOST_GROWTH = 8  # of a dictionary's pages, when their strings are written out
+
+
+class _Page(NamedTuple):
+    header: Struct
+    parts: Iterable[memoryview]
+
+
+class Unpacker:
+    """For one file, which Arrow has opened."""
+
+    def __init__(self, source: Any, schema: Any, columns: list[int], largest: int) -> None:
+        self._source, self._schema, self._columns, self._largest = source, schema, columns, largest
+
+    @cached_property
+    def _footer(self) -> Struct:
+        end = self._source.size() - 8
+        size = int.from_bytes(self._source.read_at(4, end), "little")
+        return Struct(BytesIO(self._source.read_at(size, end - size)).read)
+
+    def unpacked(self, number: int) -> mmap.mmap | None:
+        """A file of one row group's columns, if any of their pages is larger than `largest`."""
+        try:
+            return self._unpacked(self._footer[_ROW_GROUPS][1][number])
+        except (LookupError, ValueError, TypeError, RecursionError, cramjam.DecompressionError) as error:
+            raise OSError(f"a page is damaged: {error}") from None
+        except OSError as error:
+            cause = f"its large pages cannot be unpacked ({error.strerror}); set TMPDIR to a folder with more room"
+            raise BadRecord(cause) if error.errno else error from None
+
+    def _unpacked(self, group: Struct) -> mmap.mmap | None:
+        chunks = {at: group[_COLUMNS][1][at][_ABOUT] for at in self._columns}
+        if any(chunk[_CODEC] not in (_UNCOMPRESSED, *_CODECS) for chunk in chunks.values()):
+            return None
+        if all(header[_BYTES] <= self._largest for chunk in chunks.values() for header, _ in self._headers(chunk)):
+            return None
+        with TemporaryFile() as out:
+            out.write(b"PAR1")
+            for at, chunk in chunks.items():
+                start, dictionary_at = out.tell(), 0
+                for header, parts in self._pages(chunk, self._schema.column(at)):
+                    header[_PACKED_BYTES] = header[_BYTES]
+                    dictionary_at = start if _DICTIONARY in header else dictionary_at
+                    out.writelines(chain([bytes(header)], parts))
+                chunk[_CODEC], chunk[_DATA_AT], chunk[_DICTIONARY_AT] = _UNCOMPRESSED, start, dictionary_at
+                chunk[_CHUNK_BYTES] = chunk[_PACKED_CHUNK_BYTES] = out.tell() - start
+                chunk.kinds[_DICTIONARY_AT] = chunk.kinds[_DATA_AT]
+                if not dictionary_at:
+                    del chunk[_DICTIONARY_AT]
+            group[_GROUP_BYTES], footer = out.tell(), copy(self._footer)
+            footer[_ROW_GROUPS] = footer[_ROW_GROUPS][0], [group]
+            out.write((ending := bytes(footer)) + len(ending).to_bytes(4, "little") + b"PAR1")
+            out.flush()
+            return mmap.mmap(out.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def _headers(self, chunk: Struct) -> Iterator[tuple[Struct, int]]:
+        """Each with the offset of its page."""
+        at = min(filter(None, [chunk.get(_DICTIONARY_AT), chunk[_DATA_AT]]))
+        end = at + chunk[_PACKED_CHUNK_BYTES]
+        while at < end:
+            self._source.seek(at)
+            header, start = Struct(self._source.read), self._source.tell()
+            if not start <= (at := start + header[_PACKED_BYTES]) <= self._source.size():
+                raise ValueError("it runs past the end of the file")
+            yield header, start
+
+    def _pages(self, chunk: Struct, column: Any) -> Iterator[_Page]:
+        headers = list(self._headers(chunk))
+        pages = (self._decompressed(chunk[_CODEC], header, start) for header, start in headers)
+        if chunk[_TYPE] == _BYTE_ARRAY and _DICTIONARY in (first := headers[0][0]) and first[_BYTES] > self._largest:
+            coded = [at for at, (header, _) in enumerate(headers) if at and _encoding(header) in _BY_DICTIONARY]
+            held = list(islice(pages, max(coded, default=0) + 1))
+            yield from _written_out(held, column) or held
+            held.clear()
+        yield from pages
+
+    def _decompressed(self, codec: int, header: Struct, start: int) -> _Page:
+        packed = memoryview(zeroed_memory(header[_PACKED_BYTES]))
+        self._source.seek(start)
+        self._source.readinto(packed)
+        if _CRC in header and header.pop(_CRC) & 0xFFFFFFFF != crc32(packed):
+            raise ValueError("it does not match its checksum")
+        if codec == _UNCOMPRESSED or not header.get(_V2, {}).get(_V2_IS_PACKED, True):
+            return _Page(header, [packed])
+        page, levels = memoryview(zeroed_memory(header[_BYTES])), _v2_level_bytes(header)
+        page[:levels] = packed[:levels]
+        if levels < len(page) and _CODECS[codec](packed[levels:], page[levels:]) != len(page) - levels:
+            raise ValueError("it is shorter than its header says")
+        return _Page(header, [page])
+
+
+def _encoding(header: Struct) -> int:
+    return int(header[_V2][_V2_ENCODING] if _V2 in header else header[_V1][_V1_ENCODING])
+
+
+def _v2_level_bytes(header: Struct) -> int:
+    return int(header[_V2][_V2_DEFINITION_BYTES] + header[_V2][_V2_REPETITION_BYTES]) if _V2 in header else 0
+
+
+def _written_out(pages: list[_Page], column: Any) -> list[_Page] | None:
+    """The same rows without their dictionary, which Arrow would copy. None if they repeat too much for that."""
+    (about, [dictionary]), *pages = pages
+    bounds = array("q", [0])
+    while bounds[-1] < len(dictionary):
+        bounds.append(bounds[-1] + 4 + int.from_bytes(dictionary[bounds[-1] : bounds[-1] + 4], "little"))
+    sizes, changes = np.diff(bounds), []
+    levels = {_V1_REPETITIONS: column.max_repetition_level, _V1_DEFINITIONS: column.max_definition_level}
+
+    def strings(runs: list[tuple[Any, int]]) -> Iterator[memoryview]:
+        for indices, times in runs:
+            for index in indices.tolist():
+                yield from repeat(dictionary[bounds[index] : bounds[index + 1]], times)
+
+    for at, (header, [page]) in enumerate(pages):
+        if _encoding(header) in _BY_DICTIONARY:
+            start, layout = _v2_level_bytes(header), header.get(_V2) or header[_V1]
+            for field in filter(levels.get, () if _V2 in header else levels):
+                if layout[field] != _RLE:
+                    return None
+                start += 4 + int.from_bytes(page[start : start + 4], "little")
+            runs = list(_index_runs(bytes(page[start:]), layout[_VALUES], len(sizes)))
+            size = start + sum(int(sizes[indices].sum()) * times for indices, times in runs)
+            changes.append((at, layout, size, chain([page[:start]], strings(runs))))
+    if sum(size for _, _, size, _ in changes) >= min(_MOST_GROWTH * about[_BYTES], 1 << 31):
+        return None
+    for at, layout, size, parts in changes:
+        header = pages[at].header
+        layout[_V2_ENCODING if _V2 in header else _V1_ENCODING], header[_BYTES] = _PLAIN, size
+        pages[at] = _Page(header, parts)
+    return pages
+
+
+def _index_runs(data: bytes, most: int, entries: int) -> Iterator[tuple[Any, int]]:
+    """Indices, and how often each is repeated. They end at one that is out of range, which can only be padding."""
+    stream = BytesIO(data)
+    width = int.from_bytes(stream.read(1))
+    while most > 0 and stream.tell() < len(data):
+        count, is_packed = divmod(varint(stream.read), 2)
+        if is_packed:
+            count, times = min(8 * count, most), 1
+            packed = np.frombuffer(stream.read(-(-count // 8) * width), np.uint8)
+            bits = np.unpackbits(packed, bitorder="little")
+            count = min(count, len(bits) // width) if width else count
+            indices = bits[: count * width].reshape(count, width) @ (1 << np.arange(width))
+        else:
+            indices, times = np.array([int.from_bytes(stream.read(-(-width // 8)), "little")]), min(count, most)
+        is_good = np.logical_and.accumulate(indices < entries)
+        yield indices[is_good], times
+        most = most - len(indices) * times if is_good.all() else 0
