@@ -62,6 +62,26 @@ def test_a_frozen_store(client, model):
         assert (built.promoted, frozen.check()) == (frozen.info().promoted, [])
 
 
+def test_small_files_share_tasks_but_not_their_faults(client, store, monkeypatch):
+    model, lines, submit, functions = Model(), generated_lines(300), client.submit, []
+    monkeypatch.setattr(client, "submit", lambda *given, **more: functions.append(given[0]) or submit(*given, **more))
+    for at, line in enumerate(lines):
+        write(f"in/{'pq'[at // 200]}/{at}.txt", b"a b\n\xff\n" if at in (7, 250) else line)
+        model.add("" if at in (7, 250) else line, "pq"[at // 200])
+    with pytest.raises(keyratio.InputError) as raised:
+        distributed.add_files(client, store, "in", label_from="folder")
+    assert sorted(raised.value.added.failed) == ["in/p/7.txt", "in/q/250.txt"]
+    model.assert_matches(store)
+    assert functions.count(distributed.count_share) < 40
+    for at, line in enumerate(lines):  # each last line goes on, so it is taken back first
+        write(f"in/{'pq'[at // 200]}/{at}.txt", f"{line} more\n")
+    distributed.add_files(client, store, "in", label_from="folder")
+    model = Model()
+    for at, line in enumerate(lines):
+        model.add(f"{line} more", "pq"[at // 200])
+    model.assert_matches(store)
+
+
 def test_the_command_line_and_a_bad_line(client, model, cli):
     address = client.scheduler.address
     write("bad.txt", b"a b\n" * 100_000 + b"\xff\n")

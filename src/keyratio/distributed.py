@@ -12,7 +12,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, Unpack
 
 from keyratio.budget import DEFAULT_MEMORY, MB, Budget
@@ -45,6 +46,7 @@ __all__ = ["add_files", "build"]
 
 DEFAULT_SPLIT = "64MB"
 _INPUT_PER_PART = 8 * MB
+_FILE_WEIGHT = 16 << 10  # opening one costs as much as counting these bytes
 
 
 def survey(visit: Visit, settings: Settings, split: int) -> tuple[Bookmark, list[list[Span]]] | InputError:
@@ -71,6 +73,10 @@ def survey(visit: Visit, settings: Settings, split: int) -> tuple[Bookmark, list
     except InputError as error:
         return error
     return bookmark, [visit.withdrawal + tasks[0], *tasks[1:]]
+
+
+def survey_all(visits: list[Visit], settings: Settings, split: int) -> list[Any]:
+    return [survey(visit, settings, split) for visit in visits]
 
 
 def count_share(spans: list[Span], settings: Settings, memory: int, part_count: int) -> Share | InputError:
@@ -108,6 +114,33 @@ class _File:
     bookmark: Bookmark
     shares: list[_Held] = field(default_factory=list)
     error: InputError | None = None
+    tasks: list[list[Span]] = field(default_factory=list)
+
+    @property
+    def weight(self) -> int:
+        """Its bytes that are left to count. Only the survey tells those of a compressed file."""
+        end = max(self.bookmark.position.end, self.visit.source.stamp.size)
+        return _FILE_WEIGHT + end - self.visit.bookmark.position.end
+
+
+_Task = tuple[list[_File], list[Span]]
+
+
+def _bundled(files: list[_File], most: int) -> Iterator[list[_File]]:
+    """A task costs milliseconds, so small files share one. They are read alike, and so are refused alike."""
+    bundle, weight = list[_File](), 0
+    for file in files:
+        if bundle and (weight + file.weight > most or file.visit.source.reading != bundle[0].visit.source.reading):
+            yield bundle
+            bundle, weight = [], 0
+        bundle.append(file)
+        weight += file.weight
+    if bundle:
+        yield bundle
+
+
+def _as_one_task(files: list[_File]) -> _Task:
+    return files, [span for file in files for span in file.tasks[0]]
 
 
 class _Job:
@@ -118,28 +151,42 @@ class _Job:
         size = sum(visit.source.stamp.size for visit in visits) * len(settings.orders)
         self.ranges = hash_ranges(min(BUCKETS, max(4, 1 << (size // _INPUT_PER_PART).bit_length())))
         self.files = [_File(visit, visit.bookmark) for visit in visits]
-        range_bytes = max(parse_size(split), 2 * HEAD_BYTES)
-        plans = client.gather([self._submit(survey, _for_workers(visit), settings, range_bytes) for visit in visits])
-        counting = []
-        for file, plan in zip(self.files, plans, strict=True):
+        range_bytes, threads = max(parse_size(split), 2 * HEAD_BYTES), sum(client.nthreads().values())
+        weight = sum(file.weight for file in self.files)
+        bundled = partial(_bundled, most=min(range_bytes, weight // max(threads, 1) + 1))
+        surveys = [
+            self._submit(survey_all, [_for_workers(file.visit) for file in files], settings, range_bytes)
+            for files in bundled(self.files)
+        ]
+        for file, plan in zip(self.files, chain.from_iterable(client.gather(surveys)), strict=True):
             if isinstance(plan, InputError) or not file.visit.source.is_in_place():
                 file.error = plan if isinstance(plan, InputError) else Changed.file(file.visit.source.path)
             else:
-                file.bookmark, tasks = plan
-                counting += [
-                    (file, self._submit(count_share, spans, settings, memory, len(self.ranges))) for spans in tasks
-                ]
-        results = client.gather([self._submit(_summary, future) for _, future in counting])
-        holders = client.who_has([future for _, future in counting]) if counting else {}
-        for (file, future), result in zip(counting, results, strict=True):
-            if isinstance(result, InputError):
-                file.error = file.error or result
+                file.bookmark, file.tasks = plan
+        tasks = [([file], spans) for file in self.files if len(file.tasks) > 1 for spans in file.tasks]
+        tasks += map(_as_one_task, bundled([file for file in self.files if len(file.tasks) == 1]))
+        while tasks:
+            tasks = self._count(tasks, settings, memory)
+
+    def _count(self, tasks: list[_Task], settings: Settings, memory: int) -> list[_Task]:
+        """Return the halves of each bundle that has a bad file, to try again."""
+        futures = [self._submit(count_share, spans, settings, memory, len(self.ranges)) for _, spans in tasks]
+        results = self._client.gather([self._submit(_summary, future) for future in futures])
+        holders, again = self._client.who_has(futures), list[_Task]()
+        for (files, _), future, result in zip(tasks, futures, results, strict=True):
+            if not isinstance(result, InputError):
+                held = _Held(future, result, list(holders.get(future.key, ())))
+                for file in files:
+                    file.shares.append(held)
+            elif middle := len(files) // 2:
+                again += map(_as_one_task, (files[:middle], files[middle:]))
             else:
-                file.shares.append(_Held(future, result, list(holders.get(future.key, ()))))
+                files[0].error = files[0].error or result
+        return again
 
     @property
     def shares(self) -> list[_Held]:
-        return [share for file in self.files if not file.error for share in file.shares]
+        return list({id(share): share for file in self.files if not file.error for share in file.shares}.values())
 
     def refuse_unused_options(self, understood: Understood) -> list[str]:
         """Return the notes for the user."""
@@ -161,8 +208,9 @@ class _Job:
         """A future for each hash range, in order, with only as many under way as keep the cluster busy."""
         ahead: deque[Any] = deque()
         window = 2 * sum(self._client.nthreads().values())
+        shares = self.shares
         for index in range(len(self.ranges)):
-            parts = [self._beside(share, Share.part, index) for share in self.shares]
+            parts = [self._beside(share, Share.part, index) for share in shares]
             ahead.append(self._submit(reduce, relabelling, parts, *more))
             if len(ahead) > window:
                 yield ahead.popleft()
@@ -171,9 +219,10 @@ class _Job:
 
     def periods(self, ids: LabelIds) -> Iterator[tuple[str, Contribution]]:
         """Each is cut into hash ranges by its share of the job."""
-        every = sum(sum(share.shard.totals[TOTAL]) for share in self.shares)
-        for name in sorted({name for share in self.shares for name in share.shard.periods}):
-            shares = [share for share in self.shares if name in share.shard.periods]
+        held = self.shares
+        every = sum(sum(share.shard.totals[TOTAL]) for share in held)
+        for name in sorted({name for share in held for name in share.shard.periods}):
+            shares = [share for share in held if name in share.shard.periods]
             relabelling, steps = Relabelling([share.shard.periods[name] for share in shares], ids), []
             count = len(self.ranges) * abs(sum(relabelling.joint.totals[TOTAL])) // (abs(every) + 1) + 1
             for bounds in hash_ranges(min(count, len(self.ranges))):
