@@ -39,14 +39,9 @@ def likeliest_text(record: Mapping[str, Any]) -> str | None:
 
 
 def refuse_lookalikes(head: bytes) -> None:
-    first = head[:256].lstrip().partition(b"\n")[0].strip()
-    if not (
-        first[:1] in (b"{", b"#")
-        or first[:1].isdigit()
-        or first[-1:].isdigit()
-        or b"\t" in first
-        or b"text" in first.lower()
-    ):
+    first, second, *_ = [*filter(None, map(bytes.strip, head[:1024].lstrip().split(b"\n", 8))), b"", b""]
+    are_numbered = all(line[:1].isdigit() or line[-1:].isdigit() for line in (first, second or first))
+    if not (first[:1] in (b"{", b"#") or are_numbered or b"\t" in first or b"text" in first.lower()):
         return
     lines = [line.strip(" \r") for line in decoded(head[:16384]).split("\n", 200)[:200] if line.strip()]
     lines = lines[: -1 if len(head) > 16384 and len(lines) > 1 else None]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pyarrow import _compute  # pyarrow.compute takes six times as long to import
 
 from keyratio.columns import Strings, as_arrow_strings, is_valid
 from keyratio.errors import UsageError
@@ -49,7 +49,7 @@ class Pattern:
         self._regex = f"{plain[: last[0].end()]})" if self._takes_rest else plain
         self._regex = self._regex if self.names else f"(?P<_>{plain})"
         try:
-            pc.extract_regex_span(as_arrow_strings(Strings.of([""])), self._regex)
+            _spans_of(Strings.of([""]), self._regex)
         except pa.ArrowInvalid as error:
             raise _refusal("--pattern", regex, error) from None
 
@@ -63,7 +63,7 @@ class Pattern:
         return matches, groups
 
     def _spans(self, lines: Strings, regex: str) -> tuple[NDArray[np.bool_], dict[str, Strings]]:
-        found, groups = pc.extract_regex_span(as_arrow_strings(lines), regex, memory_pool=pa.system_memory_pool()), {}
+        found, groups = _spans_of(lines, regex), {}
         matches = is_valid(found).copy()
         for name in self.names:
             spans = found.field(name)
@@ -73,6 +73,16 @@ class Pattern:
             stops = np.where(is_there, lines.stops if name == "text" and self._takes_rest else starts + sizes, starts)
             groups[name] = Strings(lines.data, starts, stops)
         return matches, groups
+
+
+def _spans_of(lines: Strings, regex: str) -> Any:
+    options = _compute.ExtractRegexSpanOptions(regex)
+    return _compute.call_function("extract_regex_span", [as_arrow_strings(lines)], options, pa.system_memory_pool())
+
+
+def _replaced(array: Any, regex: str | bytes, replacement: str) -> Any:
+    options = _compute.ReplaceSubstringOptions(regex, replacement)
+    return _compute.call_function("replace_substring_regex", [array], options, pa.system_memory_pool())
 
 
 def _has_escape(data: Any) -> bool:
@@ -87,9 +97,9 @@ def without_colours(data: Any) -> Any:
 def masked(strings: Strings, masks: tuple[str, ...]) -> Strings:
     array = as_arrow_strings(strings)
     if _has_escape(strings.data):
-        array = pc.replace_substring_regex(array, _TERMINAL_CODE.pattern, "", memory_pool=pa.system_memory_pool())
+        array = _replaced(array, _TERMINAL_CODE.pattern, "")
     for mask in masks:
-        array = pc.replace_substring_regex(array, mask, PLACEHOLDER, memory_pool=pa.system_memory_pool())
+        array = _replaced(array, mask, PLACEHOLDER)
     return Strings.of_arrow(array)
 
 

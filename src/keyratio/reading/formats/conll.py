@@ -81,12 +81,12 @@ def _may_be_row(line: bytes) -> bool:
 
 
 def looks_tagged(head: bytes) -> bool:
-    early = [line for line in head[:3072].split(b"\n", 20)[:-1] if line.strip() and line[0] != 35]  # not #
+    early = [line for line in head.split(b"\n", 20)[:-1] if line.strip() and line[0] != 35]  # not #
     if len(early) > 7 and not any(map(_may_be_row, early[-3:])):
         return False  # most files are told at little cost
     first = [line for line in head.splitlines()[:400] if line.strip()]
-    marked = b"\n".join(first)
-    if b"\t" not in marked and b"#" not in marked and 4 * len(_HINT.findall(marked)) < len(first):
+    marked = b"\n".join(uncommented := [line for line in first if line[0] != 35])
+    if b"\t" not in marked and 4 * len(_HINT.findall(marked)) < len(uncommented):
         return False
     lines = list(map(decoded, first))
     if _is_conllu(_token_rows([line for line in lines if "\t" in line])):
