@@ -21,6 +21,7 @@ import keyratio
 from keyratio.kernel.text.keys import spell_key
 from keyratio.kernel.text.tokens import Tokens
 from keyratio.storage.manifest import FORMAT
+from keyratio.store import writer_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SETTINGS = {"ngrams": (1, 2), "lowercase": True}
@@ -45,6 +46,15 @@ def write_fixtures(folder):
             for number, (text, label) in enumerate(BATCHES):
                 with store.batch(period=f"2027-01-0{number + 1}") as batch:
                     batch.add(text, label)
+    with keyratio.open(folder / "log.kr", "c", **SETTINGS) as store:
+        store.add_files(log := write(folder / "app.log", BATCHES[1][0]), "p", period="2027-01-01")
+        os.remove(log)
+        with (writer := writer_of(store)).turn():
+            writer.bookmarks.scan(lambda bookmark: writer.bookmarks.put(bookmark._replace(path="/gone/app.log")))
+            writer.commit()
+    with keyratio.open(folder / "log.kr") as store:
+        store.backup(folder / "bookmark.kr")  # which leaves the freed pages behind
+    shutil.rmtree(folder / "log.kr")
     for lock in folder.glob("*/*lock*"):
         lock.unlink()
 
@@ -87,6 +97,15 @@ def test_periods_and_document_counts(format_number, new_store, name, count):
     model_of(BATCHES, count=count).assert_matches(store)
     store.drop(period="2027-01-02")
     model_of([BATCHES[0], *BATCHES[2:]], count=count).assert_matches(store)
+
+
+@pytest.mark.parametrize("format_number", [2], indirect=True)
+def test_a_bookmark_knows_its_file_elsewhere(format_number, new_store):
+    store, text = new_store("bookmark.kr"), BATCHES[1][0] + "more and more\n"
+    store.add_files(write("app.log", text), "p", period="2027-01-02")
+    model_of([(text, "p")]).assert_matches(store)
+    store.remove_files("app.log")
+    assert (store.files(), store.info().promoted) == ([], 0)
 
 
 def put_format_1_position(path, text, options, format="text"):
@@ -161,7 +180,7 @@ def documented_rows(block):
 
     if key_width:
         counts, labels, sizes = map(column, widths)
-        distinct = column(key_width, sum(map(bool, sizes)))
+        distinct = list(accumulate(column(key_width, sum(map(bool, sizes)))))
         keys = [low + distinct[place - 1] for place in accumulate(map(bool, sizes))]
         return zip(keys, counts, labels, [data.read(max(size - 1, 0)) for size in sizes], strict=True)
     keys, counts, labels, ends = map(column, (8, *widths))

@@ -48,7 +48,7 @@ def words(count, seed=0):
     return " ".join(" ".join(generated_lines(count // 6, seed, 50_000)).split()[:count])
 
 
-@pytest.mark.parametrize(("memory", "page_rows"), [(32, 16), (256, 512)])
+@pytest.mark.parametrize(("memory", "page_rows"), [(32, 16), (32, 1024), (256, 128), (256, 1024)])
 def test_parquet_rows_of_100_kb(memory, page_rows):
     text = words(20_000)
     pq.write_table(pa.table({"text": [f"{n} {text}" for n in range(1800)]}), "a.parquet", write_batch_size=page_rows)
@@ -133,8 +133,12 @@ def test_a_great_many_files():
     run_within(16, "add", "s.kr", "in")
     assert f"{count - 10:,} more files already counted" in run_within(16, "add", "s.kr", "in")
     os.rename("in", "moved")
-    run_within(32 if STRESS else 16, "add", "s.kr", "moved", "--again")  # 16 MB cannot list 50,000 files
+    run_within(16, "add", "s.kr", "moved", "--again")
     assert total() == 2 * count
+    run_within(16, "compact", "s.kr")
+    run_within(16, "remove", "s.kr", "moved")
+    assert total() == 0
+    run_within(16, "build", "frozen.kr", "moved", "--label", "x")
 
 
 def test_the_list_of_files_takes_its_room_from_the_tally(new_store, monkeypatch):

@@ -105,7 +105,7 @@ class Builder:
         self._gauge, self._understood = Gauge(progress), Understood()
 
     def run(self, sources: Sequence[Source]) -> Built:
-        spans = distinct_spans(sources, self._settings)
+        spans, self._files = distinct_spans(sources, self._settings), len(sources)
         labelled = [span for span in spans if span.source.reading.may_label]
         unlabelled = [span for span in spans if not span.source.reading.may_label]
         low, high = self._settings.ngrams
@@ -153,6 +153,7 @@ class Builder:
         """One pass into a scratch store. Return the number of labelled rows that it drained."""
         writer = Writer(store, self._budget)
         with writer.turn(sieve, orders, self._labels):
+            writer.intake.make_room_for(self._files)
             writer.intake.read(spans, self._see)
             self._built.bad_records, self._built.unmatched = (
                 writer.intake.understood.skipped,

@@ -88,6 +88,7 @@ def compare(
                 return _absorb(store, side, label)
             with (writer := writer_of(store)).turn():
                 writer.intake.understood = understood
+                writer.intake.make_room_for(len(sources))
                 writer.intake.read(distinct_spans(side, writer.intake.settings), gauge.see)
                 writer.commit()
             if label == "b" or not writer.ngrams or isinstance(sides["b"], Store):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -58,7 +58,7 @@ def merge(
             )
             ranges = ranges_for(sum(one.nbytes(REMAINDERS, LABELLED) for one in own), budget.step)
             return relabelling.contribution(
-                Step(*bounds, partial(relabelling.combine, [_read(*book, bounds) for book in books]))
+                Step(*bounds, partial(_summed, relabelling, [_fetched(*book, bounds) for book in books]))
                 for bounds in ranges
             )
 
@@ -71,9 +71,13 @@ def merge(
         draft.publish(notes)
 
 
-def _read(path: Path, snapshot: Snapshot, bounds: tuple[int, int]) -> tuple[Rows, Rows]:
+def _fetched(path: Path, snapshot: Snapshot, bounds: tuple[int, int]) -> tuple[Rows, Callable[[], Rows]]:
     with explained(path):
-        return snapshot.ledger(*bounds)
+        return snapshot.remainders(*bounds), snapshot.loader(LABELLED, *bounds)
+
+
+def _summed(relabelling: Relabelling, ledgers: list[tuple[Rows, Callable[[], Rows]]]) -> tuple[Rows, Rows]:
+    return relabelling.combine([(remainders, labelled()) for remainders, labelled in ledgers])
 
 
 def _require_mergeable(paths: Sequence[Path], manifests: Sequence[Manifest]) -> None:

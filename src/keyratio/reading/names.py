@@ -18,7 +18,7 @@ def uncompressed(name: str) -> str:
     return COMPRESSED_NAME.sub("", name)
 
 
-@lru_cache(1 << 14)
+@lru_cache(1 << 12)
 def live_name(name: str) -> str:
     """app.log, for app.log.2.gz, app.log-20270101 and app.2027-01-01.log alike."""
     match = _ROTATED.fullmatch(name := uncompressed(name))

@@ -260,8 +260,13 @@ class Reading:
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> Reading:
         """Whatever was bad when the file was counted was skipped, or it would not have been counted."""
-        chosen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
-        return cls(**chosen, skip_bad=True)
+        return _restored(**{name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()})
+
+
+@lru_cache(64)
+def _restored(**chosen: Any) -> Reading:
+    """The same object for many files, which lets them be parsed together."""
+    return Reading(**chosen, skip_bad=True)
 
 
 def _spelled(value: Any) -> str:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from keyratio.budget import MB
+from keyratio.budget import MB, Budget
 from keyratio.children import ChildCrashed, ChildFailed, run_in_child
 from keyratio.errors import Error
 from keyratio.kernel.counting.rows import TOTAL, Rows, merge, totalled
 from keyratio.storage.capping import sketch_ranges
 from keyratio.storage.connection import Connection
-from keyratio.storage.manifest import CHECKPOINTS, FILES, KINDS, TABLE, UNLISTED
+from keyratio.storage.manifest import CHECKPOINTS, FILES, KINDS, LABELLED, TABLE, UNLISTED
 from keyratio.storage.overdrafts import overdrawn
 from keyratio.storage.snapshot import Snapshot, ranges_for
+from keyratio.threads import in_order
 
 
 def check_in_child(path: Path) -> list[str]:
@@ -58,23 +60,33 @@ def _all_problems(snapshot: Snapshot) -> set[str]:
 
 def _problems(snapshot: Snapshot) -> set[str]:
     manifest = snapshot.manifest
-    problems, promoted = set(), 0
-    stored, labels = np.zeros(manifest.label_limit, np.int64), np.array(list(manifest.totals))
+    problems, promoted, stored = set(), 0, np.zeros(manifest.label_limit, np.int64)
     snapshot.folded(np.array([low for low, _ in sketch_ranges(manifest)], np.uint64))
-    for low, high in ranges_for(manifest.nbytes(*KINDS), 4 * MB):
-        table, (remainders, labelled) = snapshot.read(TABLE, low, high), snapshot.ledger(low, high)
-        promoted += len(table.firsts)
+    is_known = np.isin(np.arange(1 << 16), list(manifest.totals))
+    ranges = (
+        (snapshot.loader(TABLE, *ends), snapshot.remainders(*ends), snapshot.loader(LABELLED, *ends))
+        for ends in ranges_for(manifest.nbytes(*KINDS), 4 * MB)
+    )
+
+    def examine(parts: tuple[Callable[[], Rows], Rows, Callable[[], Rows]]) -> tuple[int, Rows]:
+        """The number of keys in the table, and the rows to add up."""
+        table, remainders, labelled = parts[0](), parts[1], parts[2]()
         if (table.by_key(np.maximum, table.counts) > table.under(TOTAL)).any():
             problems.add("a key's count under a label exceeds its total")
         if manifest.exact and not (manifest.frozen or manifest.is_window):
-            expected = snapshot.with_totals(labelled.among(labelled.exceeding(manifest.settings.floor)))
+            above = labelled.exceeding(manifest.settings.floor)
+            expected = totalled(remainders.among(above), labelled.among(above))
             if len(merge([table, expected.negated()])) or table.text.tobytes() != expected.text.tobytes():
                 problems.add("the table and the ledger disagree")
-        counted: Rows = table if manifest.frozen else totalled(remainders, labelled)
-        if manifest.exact and ((counted.counts < 0).any() or not np.isin(counted.labels, labels).all()):
-            problems.add("a count is negative, or under an unknown label")
-        elif manifest.exact:
-            np.add.at(stored, counted.labels, counted.counts)
+        return len(table.firsts), table if manifest.frozen else totalled(remainders, labelled)
+
+    with closing(in_order(Budget.of(128 * MB, None), examine, ranges)) as examined:
+        for keys, counted in examined:
+            promoted += keys
+            if manifest.exact and ((counted.counts < 0).any() or not is_known[counted.labels].all()):
+                problems.add("a count is negative, or under an unknown label")
+            elif manifest.exact:
+                np.add.at(stored, counted.labels, counted.counts)
     if manifest.exact and promoted != manifest.promoted:
         problems.add(f"the table holds {promoted:,} keys, not {manifest.promoted:,}")
     for label, by_order in manifest.totals.items():

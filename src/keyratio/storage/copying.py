@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from keyratio.budget import Budget
@@ -16,9 +18,12 @@ from keyratio.storage.connection import Connection, explained
 from keyratio.storage.creation import exclusive, new_store, scratch_store
 from keyratio.storage.draft import Draft
 from keyratio.storage.environment import DATA_FILE
-from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, PERIOD_KINDS, REMAINDERS, SKETCH, TABLE
+from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, PERIOD_KINDS, REMAINDERS, SKETCH, TABLE, Run
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import RunWriter
+from keyratio.threads import in_order
+
+_NOTES_AT_ONCE = 256
 
 
 def freeze(
@@ -75,18 +80,23 @@ def _fingerprint(path: Path) -> bytes:
         return data.read(1 << 17)
 
 
+def _as_one_run(snapshot: Snapshot, kind: str, draft: Draft) -> list[Run]:
+    ranges = ranges_for(snapshot.manifest.nbytes(kind), draft.stage.budget.step)
+    steps = ((*bounds, snapshot.loader(kind, *bounds)) for bounds in ranges)
+    with closing(in_order(draft.stage.budget, lambda step: (step[0], step[1], step[2]()), steps)) as parts:
+        return draft.new_run(kind, parts)
+
+
 def _copy(snapshot: Snapshot, draft: Draft) -> None:
     draft.manifest = snapshot.manifest.without_runs()
     ranges = ranges_for(snapshot.manifest.nbytes(REMAINDERS, LABELLED), draft.stage.budget.step)
     draft.write_run(REMAINDERS, ((*bounds, snapshot.remainders(*bounds)) for bounds in ranges))
     for kind in (LABELLED, TABLE):
-        ranges = ranges_for(snapshot.manifest.nbytes(kind), draft.stage.budget.step)
-        draft.write_run(kind, ((*bounds, snapshot.read(kind, *bounds)) for bounds in ranges))
+        draft.manifest.runs[kind] = _as_one_run(snapshot, kind, draft)
     for name in snapshot.manifest.periods:
         period, book = snapshot.of(snapshot.manifest.window([name])), draft.manifest.window([])
         for kind in PERIOD_KINDS:
-            ranges = ranges_for(period.manifest.nbytes(kind), draft.stage.budget.step)
-            book.runs[kind] = draft.new_run(kind, ((*bounds, period.read(kind, *bounds)) for bounds in ranges))
+            book.runs[kind] = _as_one_run(period, kind, draft)
         draft.put_period(name, book)
     for old in snapshot.manifest.runs[SKETCH]:
         writer = RunWriter(draft.stage, SKETCH)
@@ -95,4 +105,9 @@ def _copy(snapshot: Snapshot, draft: Draft) -> None:
             writer.extend([(high, fold_block(snapshot.fetch(old.id, low), old.id, writer.id, low, high, nothing))])
             draft.stage.flush_if_full()
         draft.manifest.runs[SKETCH] = writer.runs()
-    draft.publish({kind: dict(snapshot.notes(kind)) for kind in (CHECKPOINTS, FILES)}, is_copy=True)
+    for kind in (CHECKPOINTS, FILES):
+        notes = snapshot.notes(kind)
+        while some := dict(islice(notes, _NOTES_AT_ONCE)):
+            draft.put_notes({kind: some})
+            draft.stage.flush_if_full()
+    draft.publish(is_copy=True)

@@ -293,6 +293,10 @@ class Draft:
             self._rebuild_table()
         if self._withdrawn:
             self._settle_withdrawals()
+        self.put_notes(notes)
+
+    def put_notes(self, notes: Notes) -> None:
+        """They show at the next flush, so in a store that has readers, that must be the commit."""
 
         def stage_notes(last: Snapshot) -> None:
             for kind, changes in notes.items():

@@ -179,7 +179,10 @@ def unseal(record: bytes) -> Any:
 
 
 def note_key(kind: str, name: str) -> bytes:
-    return kind.encode() + xxh3_128_digest(name.encode("utf-8", "surrogateescape"))
+    """Bookmarks lie in the order of their making, so that a commit of many dirties few pages."""
+    spelled = name.encode("utf-8", "surrogateescape")
+    is_short = kind == FILES and not name.startswith("/")  # format 1 named them by their paths
+    return kind.encode() + (spelled if is_short else xxh3_128_digest(spelled))
 
 
 def note_sum(record: bytes) -> int:

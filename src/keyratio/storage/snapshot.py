@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,8 +108,14 @@ class Snapshot:
 
     def read(self, kind: str, low: int, high: int, runs: Sequence[Run] | None = None, *, text: bool = True) -> Rows:
         """The summed rows of a hash range."""
+        return self.loader(kind, low, high, runs, text=text)()
+
+    def loader(
+        self, kind: str, low: int, high: int, runs: Sequence[Run] | None = None, *, text: bool = True
+    ) -> Callable[[], Rows]:
+        """Fetch the blocks, and leave the rest of `read` to any thread that ends before the snapshot does."""
         ranges = self._ranges(self.manifest.runs[kind] if runs is None else runs, low, high)
-        return merge([part.rows(_detail(kind, text)) for part in ranges], labelled=kind != REMAINDERS)
+        return lambda: merge([part.rows(_detail(kind, text)) for part in ranges], labelled=kind != REMAINDERS)
 
     def _ranges(self, runs: Sequence[Run], low: int, high: int, keys: Keys | None = None) -> list[Range]:
         overlaps = ((run.id, max(low, run.low), min(high, run.high)) for run in runs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import cached_property
@@ -76,7 +77,7 @@ class Bookmark(NamedTuple):
 
     @classmethod
     def new(cls, source: Source, **fields: Any) -> Bookmark:
-        name = os.urandom(8).hex()
+        name = f"{time.time_ns() >> 10:014x}{os.urandom(4).hex()}"
         return cls(name, fields.pop("family", name), source.real, source.stamp, source.reading.saved, **fields)
 
     @classmethod

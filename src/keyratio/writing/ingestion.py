@@ -18,7 +18,7 @@ from keyratio.storage.draft import require_periods
 from keyratio.wording import counted, warn
 from keyratio.writing import stretches
 from keyratio.writing.advancing import Round
-from keyratio.writing.intake import Counted, Outcome, log
+from keyratio.writing.intake import PLANNED_BYTES, Counted, Outcome, log
 from keyratio.writing.planning import IF_REWRITTEN, Planner
 from keyratio.writing.retention import check_keep, keep_newest
 from keyratio.writing.visits import Event, Failed, Reached, Visit
@@ -30,7 +30,6 @@ Count = Callable[[list[Visit]], Generator[Outcome]]
 DEFAULT_INTERVAL = 5.0
 _WORK_BETWEEN_COMMITS = 10  # times the last one's cost
 _LISTED_FAILURES = 20
-_LISTED_BYTES, _PLANNED_BYTES = 1 << 10, 6 << 10  # for each file of a call, and for each of a round
 _FEWEST_FILES = 2000
 _MOST_ROUNDS = 25  # each reads all the bookmarks, so more would make the time quadratic
 
@@ -122,8 +121,8 @@ class Ingestion:
         with writer.turn(resumable=count is None):
             self._set_due(0)
             understood = self._understood = writer.intake.understood
-            most_files = max(_FEWEST_FILES, writer.budget.memory // 4 // _PLANNED_BYTES, len(sources) // _MOST_ROUNDS)
-            writer.intake.planned_bytes = len(sources) * _LISTED_BYTES + min(len(sources), most_files) * _PLANNED_BYTES
+            most_files = max(_FEWEST_FILES, writer.budget.memory // 4 // PLANNED_BYTES, len(sources) // _MOST_ROUNDS)
+            writer.intake.make_room_for(len(sources), min(len(sources), most_files))
             plan = partial(
                 Planner, writer.bookmarks, writer.intake.settings, sources, most_files=most_files, save=writer.commit
             )

@@ -29,6 +29,7 @@ from keyratio.writing.visits import Event, Failed, Reached, Span, Work
 
 log = logging.getLogger("keyratio")
 
+_LISTED_BYTES, PLANNED_BYTES = 1 << 10, 6 << 10  # for each file of a call, and for each of a round
 _MOST_SLABS = 6
 _FILE_WEIGHT = 1024  # so that a parcel holds only so many
 
@@ -73,12 +74,16 @@ class Intake:
         self.chunk_size = max(1024, min(self.budget.chunk, self.limit // 8) // len(self.settings.orders) // characters)
         self.weight_limit = self.chunk_size // 2
         self.understood = Understood()
-        self.planned_bytes = self._held_bytes = 0  # of the budget, by the plan of the files and by their reader
+        self._listed_bytes = self._held_bytes = 0  # of the budget, by the list of files and by their reader
         self.arena = Arena(self.budget)
         self._idle: list[tuple[Tokens, SlabMaker]] = []
 
+    def make_room_for(self, files: int, planned: int = 0) -> None:
+        """For the list of a call's files, and the plans of those in one round."""
+        self._listed_bytes = files * _LISTED_BYTES + planned * PLANNED_BYTES
+
     def add(self, entries: Iterable[Entry]) -> None:
-        room = min(self.limit, self.budget.tally - self.planned_bytes - self._held_bytes)
+        room = min(self.limit, self.budget.tally - self._listed_bytes - self._held_bytes)
         if self.tally.nbytes >= max(room, self.limit // 16) or self.tally.is_too_wide:
             self.spill()
         self.tally.extend(entries)
@@ -109,15 +114,17 @@ class Intake:
     def _parcelled(self, events: Iterable[Event]) -> Iterator[Event | _Parcel]:
         parcel, size, room = _Parcel(), 0, 0  # the first parcels are small, so that a run soon shows progress
         for event in events:
-            whole = event.chunk.whole if isinstance(event, Work) and event.sign > 0 and not event.source.pipe else None
+            whole = event.chunk.whole if isinstance(event, Work) and not event.source.pipe else None
             weight = len(whole[1]) + _FILE_WEIGHT if whole else 0
-            if parcel and not isinstance(event, Reached):
-                first: Any = parcel[0]
-                if not whole or whole[0] is not first.chunk.whole[0] or size + weight > room:
+            first: Any = parcel and parcel[0]
+            ends_file = first and isinstance(event, Reached) and first.sign > 0  # a file's withdrawal stays its own
+            if first and not ends_file:
+                is_alike = isinstance(event, Work) and whole and whole[0] is first.chunk.whole[0]
+                if not is_alike or event.sign != first.sign or size + weight > room:  # type: ignore[union-attr]
                     yield parcel
                     most = self.chunk_size * first.chunk.whole[0].chunks_at_once
                     parcel, size, room = _Parcel(), 0, min(2 * room + _FILE_WEIGHT, most)
-            if isinstance(event, Work | Reached) and (whole or (parcel and isinstance(event, Reached))):
+            if isinstance(event, Work | Reached) and (whole or ends_file):
                 parcel.append(event)
                 size += weight
             else:
@@ -140,7 +147,7 @@ class Intake:
         works = [event for event in parcel if isinstance(event, Work)]
         source, format = works[0].source, works[0].chunk.whole[0]  # type: ignore[index]
         load = partial(format.records_of_files, [work.chunk.whole[1] for work in works])  # type: ignore[index]
-        done = list(islice(self._counted(Work(source, Chunk(load))), _MOST_SLABS + 1))
+        done = list(islice(self._counted(Work(source, Chunk(load), works[0].sign)), _MOST_SLABS + 1))
         if len(done) > _MOST_SLABS or any(counted.error or counted.skipped for counted in done):
             return None
         entries = [entry for counted in done for entry in counted.entries]

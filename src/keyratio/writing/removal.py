@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from keyratio.errors import InputError, UsageError
+from keyratio.reading.options import Reading
 from keyratio.reading.source import Source
 from keyratio.storage.manifest import Manifest
 from keyratio.wording import warn
@@ -39,12 +40,15 @@ def remove_files(writer: Writer, sources: Sequence[Source]) -> Removed:
     with writer.turn():
         require_exact(writer.connection.manifest())
         removal = _Removal(writer.bookmarks, sources)
+        writer.intake.make_room_for(len(sources))
         writer.intake.read(removal.spans())
+        removed = removal.removed
+        del removal  # the commit needs its room
         writer.commit()
-        removal.removed.ngrams = -writer.ngrams
-    for path in removal.removed.files:
+        removed.ngrams = -writer.ngrams
+    for path in removed.files:
         log.info("took back %r", path)
-    return removal.removed
+    return removed
 
 
 def _require_plain_text(counting: Bookmark, source: Source) -> None:
@@ -59,20 +63,24 @@ def _require_plain_text(counting: Bookmark, source: Source) -> None:
 class _Removal:
     def __init__(self, bookmarks: Bookmarks, sources: Sequence[Source]) -> None:
         self._bookmarks, self._files = bookmarks, Recogniser(bookmarks, sources)
-        self._encodings = {source.reading.encoding for source in sources[:1]}
-        bookmarks.scan(lambda bookmark: self._encodings.add(bookmark.options.get("encoding", "utf-8")))
-        self._chosen = {bookmark.name: (bookmark, source) for source in sources for bookmark in self._find(source)}
+        encodings = {source.reading.encoding for source in sources[:1]}
+        bookmarks.scan(lambda bookmark: encodings.add(bookmark.options.get("encoding", "utf-8")))
+        self._readings = {encoding: Reading(encoding=encoding) for encoding in sorted(encodings)}
+        self._chosen: dict[str, Source] = {}  # by the bookmark's name; the bookmarks would not fit in memory
+        for source in sources:
+            self._chosen.update(self._find(source))
         if not self._chosen:
             raise InputError("the store has counted none of these files; `keyratio info --files` lists those it has")
-        self.removed = Removed(files=list(dict.fromkeys(source.path for _, source in self._chosen.values())))
+        self.removed = Removed(files=list(dict.fromkeys(source.path for source in self._chosen.values())))
 
-    def _find(self, source: Source) -> list[Bookmark]:
+    def _find(self, source: Source) -> dict[str, Source]:
+        """The names of its bookmarks, each with the file in the encoding that fits."""
         nearby = self._files.at_place_of(source)
-        for encoding in [] if source.pipe else sorted(self._encodings):
-            decoded = source._replace(reading=replace(source.reading, encoding=encoding))
+        for encoding in [] if source.pipe else self._readings:
+            decoded = source._replace(reading=self._readings[encoding])
             with suppress(InputError):
                 if found := self._with_orphans(decoded, nearby):
-                    return [bookmark._replace(options={**bookmark.options, "encoding": encoding}) for bookmark in found]
+                    return {bookmark.name: source if decoded == source else decoded for bookmark in found}
         if any(bookmark.has_counts and not bookmark.displaced for bookmark in nearby):
             raise InputError(
                 f"{source.path}: it no longer holds what was counted, so that cannot be taken back; put it back as "
@@ -80,7 +88,7 @@ class _Removal:
             )
         if source.named:
             raise InputError(f"{source.path}: the store has not counted it; `keyratio info --files` lists what it has")
-        return []
+        return {}
 
     def _with_orphans(self, source: Source, nearby: list[Bookmark]) -> list[Bookmark]:
         """A file's bookmark, and its original's if this copy is all that is left of that."""
@@ -92,7 +100,9 @@ class _Removal:
         return [own, *(other for other in covered if not self._files.holder(other, besides=source))]
 
     def spans(self) -> Iterator[Span]:
-        for bookmark, source in self._chosen.values():
+        for name, source in self._chosen.items():
+            bookmark = self._bookmarks[name]
+            bookmark = bookmark._replace(options={**bookmark.options, "encoding": source.reading.encoding})
             for counting in (*bookmark.earlier, bookmark):
                 kin = [other for other in self._files.family(counting) if other.name not in self._chosen]
                 if counting.has_counts and counting.inherited:

@@ -62,7 +62,7 @@ class Span(NamedTuple):
         for stretch, stop in zip(stretches, [*stops, bookmark.position], strict=True):
             if stop is bookmark.position or stop[:2] > start[:2]:
                 own = {name: getattr(stretch, name) for name in ("period", "dropped_periods", "dropped_labels")}
-                part = source._replace(reading=replace(source.reading, **own))
+                part = source._replace(reading=replace(source.reading, **own)) if any(own.values()) else source
                 spans.append(
                     cls(part, bookmark.dialect, stretch.start if stretch.start[:2] > start[:2] else start, stop, sign)
                 )

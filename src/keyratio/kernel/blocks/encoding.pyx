@@ -32,7 +32,7 @@ cdef inline Py_ssize_t key_stop(Columns* rows, Py_ssize_t row) noexcept nogil:
 cdef Plan plan_packed(Columns* rows, Plan plan, Py_ssize_t limit) noexcept nogil:
     """Take as many whole keys as fit a block, and at least one. Widths that hold for more rows hold for fewer."""
     cdef Py_ssize_t first = plan.first, stop = first, key_count = 0, key_start = first, taken, size
-    cdef u64 count_bits = 0, label_bits = 0, size_bits = 0
+    cdef u64 count_bits = 0, label_bits = 0, size_bits = 0, gap_bits = 0, before = plan.header.low
     cdef const u64* keys = rows.keys
     cdef const i64* offsets = rows.offsets
     cdef bint is_new
@@ -40,15 +40,16 @@ cdef Plan plan_packed(Columns* rows, Plan plan, Py_ssize_t limit) noexcept nogil
         return plan
     taken = key_stop(rows, first)
     while stop < rows.count and (
-        stop < taken or offsets[stop] - offsets[first] + 3 * (stop - first) + 6 * key_count < limit
+        stop < taken or offsets[stop] - offsets[first] + 3 * (stop - first) + 5 * key_count < limit
     ):
         is_new = stop == first or keys[stop] != keys[stop - 1]
         key_count, key_start = key_count + is_new, stop if is_new else key_start
         count_bits, label_bits = count_bits | <u64>rows.counts[stop], label_bits | rows.labels[stop]
+        gap_bits, before = gap_bits | keys[stop] - before, keys[stop]
         size_bits, stop = size_bits | offsets[stop + 1] - offsets[key_start] + 1, stop + 1
     plan.header.count_width, plan.header.label_width = width_of(count_bits), width_of(label_bits)
     plan.header.end_width, plan.header.key_width = width_of(size_bits), 1
-    while plan.header.key_width < 8 and keys[stop - 1] - plan.header.low >> 8 * plan.header.key_width:
+    while plan.header.key_width < 8 and gap_bits >> 8 * plan.header.key_width:
         plan.header.key_width += 1
     while True:
         size = offsets[stop] - offsets[first] + key_count * plan.header.key_width + sizeof(Header)
@@ -105,7 +106,7 @@ cdef void write_block(Columns* rows, Plan* plan) noexcept nogil:
     cdef u8* end = plan.out + plan.size
     cdef const u64* keys = rows.keys
     cdef const i64* offsets = rows.offsets
-    cdef u64 low = plan.header.low, value
+    cdef u64 before = plan.header.low, value
     cdef bint is_new
     for row in range(stop - 1, first - 1, -1):  # backwards, since a key's first row has the size of all its text
         is_new = row == first or keys[row] != keys[row - 1]
@@ -115,7 +116,7 @@ cdef void write_block(Columns* rows, Plan* plan) noexcept nogil:
         else:
             memcpy(out + width * (row - first), &value, width)
     for row in range(first, stop):  # a row that repeats its key writes bytes that what follows overwrites
-        is_new, value = row == first or keys[row] != keys[row - 1], keys[row] - low
+        is_new, value, before = row == first or keys[row] != before, keys[row] - before, keys[row]
         if key + 8 <= end:
             memcpy(key, &value, 8)
         elif is_new:

@@ -63,12 +63,13 @@ cdef inline u64 spread(const Block* block, int width, u64* keys, u32* ends) noex
     cdef int step = block.header.key_width, shift = 64 - 8 * step
     cdef const u8* key = block.text - 8  # a load that ends with a key stays inside the block
     cdef const u8* sizes = block.ends
-    cdef u64 low = block.header.low, end = 0, size
+    cdef u64 value = block.header.low, end = 0, size
     cdef Py_ssize_t row
     for row in range(block.header.count):
         size = cell(sizes, width, row)
         key, end = key + (step & -<int>(size != 0)), end + size - (size != 0)
-        keys[row], ends[row] = low + (load64(key) >> shift), end
+        value += load64(key) >> shift & -<u64>(size != 0)
+        keys[row], ends[row] = value, end
     return end
 
 
