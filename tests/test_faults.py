@@ -197,6 +197,20 @@ def test_damage_never_gives_a_wrong_answer(model, frozen):
     assert outcomes[10] > outcomes[0]
 
 
+def test_last_pages_that_lmdb_never_wrote_are_no_damage():
+    with keyratio.open("s.kr", "c") as store:
+        store.add_files(write("a.txt", ["a b"] * 3), "x")
+    with lmdb.open("s.kr", map_size=1 << 24, lib_version=0) as env:
+        with env.begin(write=True) as transaction:
+            transaction.put(b"z", bytes(500_000))
+            transaction.delete(b"z")
+        assert os.path.getsize("s.kr/data.mdb") < env.info()["last_pgno"] * env.stat()["psize"]
+    assert keyratio.check("s.kr") == []
+    with keyratio.open("s.kr", "c") as store:
+        store.add_files(write("b.txt", ["a b", *generated_lines(3000)]), "x")
+        assert (store.counts("a b", "x").f_nu, store.check()) == (4, [])
+
+
 def test_damage_to_lmdbs_header_pages_never_rolls_back():
     for _ in range(2):
         with keyratio.open("s.kr", "c") as store, store.batch() as batch:

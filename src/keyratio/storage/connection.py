@@ -14,7 +14,7 @@ import lmdb
 
 from keyratio.errors import DamagedError, StoreError, UsageError
 from keyratio.storage.environment import DATA_FILE, Environment, data_file
-from keyratio.storage.manifest import MANIFEST_KEY, RUN_PREFIX, Manifest, Run, block_key
+from keyratio.storage.manifest import MANIFEST_KEY, RUN_PREFIX, Manifest, block_key
 from keyratio.storage.registry import acquire, release
 from keyratio.storage.snapshot import Snapshot
 
@@ -172,17 +172,17 @@ class Connection:
     def write(
         self,
         puts: Sequence[tuple[bytes, bytes]],
-        drops: Sequence[Run] = (),
+        drops: Sequence[tuple[int, int]] = (),
         removals: Sequence[bytes] = (),
         then: Callable[[], object] = int,
     ) -> None:
-        """One durable transaction. A drop deletes a run's blocks up to its `high`."""
+        """One durable transaction. A drop deletes a run's blocks up to a key."""
 
         def change(transaction: Any) -> None:
             cursor = transaction.cursor()
-            for run in drops:
-                last = block_key(RUN_PREFIX, run.id, run.high)
-                cursor.set_range(block_key(RUN_PREFIX, run.id, 0))
+            for run, high in drops:
+                last = block_key(RUN_PREFIX, run, high)
+                cursor.set_range(block_key(RUN_PREFIX, run, 0))
                 while b"" < cursor.key() <= last:
                     cursor.delete()
             for key in removals:
@@ -192,7 +192,7 @@ class Connection:
         self.require_writer()
         self._wrote = True
         with explained(self.path):
-            self._environment.write(change, sum(run.nbytes + 1 for run in drops) + 4096 * len(removals), then)
+            self._environment.write(change, then)
 
     def file_bytes(self) -> int:
         return self._connected().file_bytes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -71,7 +70,7 @@ class Draft:
             )
             self._garbage = stored - named
         self._garbage |= self.stage.begun - self._named()
-        self.stage.drop(Run(run, 0, LAST_KEY, sys.maxsize) for run in self._garbage)  # of unknown size
+        self.stage.drop(self._garbage)
         self.stage.begun -= self._garbage
         self._garbage = set()
         if self._published is None:

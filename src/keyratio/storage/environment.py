@@ -98,8 +98,6 @@ class Environment:
         try:
             if not self.is_at(path):
                 raise Replaced("it was replaced while it was being opened; open it again")
-            if self._used_bytes() > self.file_bytes:  # a read past the end would kill the process
-                raise DamagedError("its data file is truncated")
             if not any(self.read(self._check_pages) for _ in range(100)):
                 raise DamagedError("its header pages disagree with its lock table")
         except BaseException:
@@ -110,17 +108,22 @@ class Environment:
         return -(-max(FIRST_MAP_SIZE, 2 * self.file_bytes) >> 16) << 16
 
     def _check_pages(self, transaction: Any) -> bool:
-        """False if a writer has already reused this transaction's header page."""
+        """False if a writer has already reused this transaction's header page.
+
+        A read past the file's end would kill the process. A sound file can be short of its last pages, though:
+        LMDB never writes those that one transaction takes and frees.
+        """
         size = self._opened.stat()["psize"]
         read_header = partial(os.pread, self._data, _HEADER_PAGE.size, transaction.id() % 2 * size)
         header = read_header()
         free_depth, free_root, depth, root, last_page, written_by = _HEADER_PAGE.unpack(header)
         if written_by > transaction.id() or header != read_header():
             return False
-        if not all(
-            tree_is_sound(self._data, size, last_page, *top) for top in [(free_root, free_depth), (root, depth)]
-        ):
-            raise DamagedError("a page of its index is damaged")
+        present = min(last_page, self.file_bytes // size - 1)
+        if not all(tree_is_sound(self._data, size, present, *top) for top in [(free_root, free_depth), (root, depth)]):
+            raise DamagedError(
+                "its data file is truncated" if present < last_page else "a page of its index is damaged"
+            )
         return True
 
     def _close_lmdb(self) -> None:
@@ -133,9 +136,6 @@ class Environment:
         if self._lmdb is None:
             raise UsageError(f"{self._path} is closed; open it again")
         return self._lmdb
-
-    def _used_bytes(self) -> int:
-        return (self._opened.info()["last_pgno"] + 1) * self._opened.stat()["psize"]
 
     def _grow(self, size: int) -> None:
         with holding(self.gate.locks):
@@ -199,10 +199,10 @@ class Environment:
             data.close()
             raise
 
-    def _open_inside(self, name: str, mode: str = "r") -> FileIO:
-        return FileIO(name, mode, opener=partial(os.open, dir_fd=self._place))
+    def _open_inside(self, name: str) -> FileIO:
+        return FileIO(name, opener=partial(os.open, dir_fd=self._place))
 
-    def write(self, change: Callable[[Any], None], deleted_bytes: int, then: Callable[[], object] = int) -> None:
+    def write(self, change: Callable[[Any], None], then: Callable[[], object] = int) -> None:
         """Commit `change(transaction)` durably. It runs again if the map has to grow.
 
         If `then` is written in C, no signal handler can run between the commit and the call of `then`.
@@ -211,7 +211,6 @@ class Environment:
             with self.gate.seat(), suppress(lmdb.MapFullError, lmdb.MapResizedError):
                 map_size = self._opened.info()["map_size"]
                 self._opened.reader_check()  # a killed reader would pin its pages for ever
-                self._make_room_to_delete(deleted_bytes)
                 with self._turn(shared=False), self._opened.begin(write=True) as transaction:
                     if transaction.id() > self._last_written + 1:
                         raise LockedError(f"another writer got in; leave its {WRITER_LOCK} alone, and open it again")
@@ -220,14 +219,6 @@ class Environment:
                     deque(map(operator.call, (transaction.commit, then)), 0)
                 return
             self._grow(2 * map_size)
-
-    def _make_room_to_delete(self, deleted_bytes: int) -> None:
-        """Deleting can leave the last pages allocated but never written, which looks like truncation."""
-        used = self._used_bytes()
-        needed = used + 16 * self._opened.stat()["psize"] + min(deleted_bytes, used) // 32
-        if deleted_bytes and self.file_bytes < needed:
-            with self._open_inside(DATA_FILE, "r+") as data:
-                data.truncate(needed)
 
     def become_writer(self, user: object, path: Path, wait: float) -> None:
         """Take the writer's lock. LMDB's own would block, and ignore Ctrl-C."""

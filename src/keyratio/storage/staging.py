@@ -32,16 +32,16 @@ class Stage:
         self.pending_bytes = 0
         self.begun: set[int] = set()  # the ids of runs
         self._puts: list[tuple[bytes, bytes]] = []
-        self._drops: list[Run] = []
+        self._drops: list[tuple[int, int]] = []
         self._removals: list[bytes] = []
 
     def put(self, records: Sequence[tuple[bytes, bytes]]) -> None:
         self._puts += records
         self.pending_bytes += sum([len(value) for _, value in records])
 
-    def drop(self, runs: Iterable[Run], up_to: int = LAST_KEY) -> None:
+    def drop(self, run_ids: Iterable[int], up_to: int = LAST_KEY) -> None:
         """Delete stored blocks in the next transaction."""
-        self._drops += [Run(run.id, 0, up_to, run.bytes_between(0, up_to)) for run in runs]
+        self._drops += [(run, up_to) for run in run_ids]
 
     def remove(self, key: bytes) -> None:
         self._removals.append(key)

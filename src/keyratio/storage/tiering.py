@@ -71,7 +71,7 @@ def _merge(stage: Stage, manifest: Manifest, kind: str, first: int, *, publish: 
     for (_, high), blocks in zip(ranges, stage.map(manifest, merge_range, ranges, size_of), strict=True):
         output.extend(blocks)
         if high == LAST_KEY or stage.pending_bytes >= stride:
-            stage.drop([run for run in runs[first:] if run.id != output.id], high)
+            stage.drop([run.id for run in runs[first:] if run.id != output.id], high)
             runs[first:] = [run.after(high) for run in inputs if run.high > high] + output.runs()
             if high < LAST_KEY:
                 stage.flush(manifest if publish else None)
