@@ -265,6 +265,21 @@ def test_untidy_tables_of_counts(read, top):
     assert kept(store, "x") == {("the",): (60, 60), ("of",): (30, 30)}
 
 
+def test_a_partition_gives_the_time(store):
+    for day in ("2027-01-31", "2027-02-01", "2027-02-02", "soon"):
+        write(f"out/label=a/Day={day}/part-0.csv", ["text,id", "a b,1"])
+    with pytest.raises(keyratio.InputError, match=r"Day=soon/part-0.csv: the time 'soon' is neither"):
+        store.add_files("out", per="month", time_field="day")
+    assert [(row.period, row.f_nu) for row in store.history("a b", "a")] == [("2027-01", 1), ("2027-02", 2)]
+    assert store.add_files("out", per="month", time_field="day", exclude="*soon").ngrams == 0
+
+
+def test_text_that_is_taken_for_conll_has_a_way_out(store):
+    with pytest.raises(keyratio.InputError, match="If this is not CoNLL, pass --format text"):
+        store.add_files(write("blood.txt", ["Ann O", "Bob A", "Cy B", "Di O", "Ed O"]))
+    assert store.add_files("blood.txt", format="text").ngrams == 5
+
+
 def test_archives_are_refused_by_name(store):
     with tarfile.open("a.tar.gz", "w:gz") as tar:
         tar.add(write("a.txt", "a b"))

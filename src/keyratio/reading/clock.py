@@ -48,6 +48,14 @@ def set_periods(records: Records, reading: Reading) -> None:
     records.periods = Coded(each, np.arange(len(each) + 1), [str(start)[: UNITS[reading.per]] for start in distinct])
 
 
+def period_at(time: str, reading: Reading) -> str:
+    """For a time that all the records of a file share."""
+    assert reading.per
+    if (hour := _hour(time, reading.time_format)) == _UNREADABLE:
+        raise _refusal(time, reading)
+    return str(np.datetime64(hour, "h"))[: UNITS[reading.per]]
+
+
 def _at_once(times: Any) -> Integers | None:
     """Hours since 1970, if Arrow can read the whole column one way."""
     if isinstance(times, Strings):

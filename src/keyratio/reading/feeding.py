@@ -126,9 +126,12 @@ class Feed:
             try:
                 table[code] = codes[tag]
             except BadRecord as fault:
-                strings = np.flatnonzero(records.marks == code)
+                strings, is_guessed = np.flatnonzero(records.marks == code), not self._reading.format
+                cause = f"{fault}" + ". If this is not CoNLL, pass --format text" * (
+                    is_guessed and records.format == "conll"
+                )
                 for string, record in zip(strings.tolist(), owners(records.texts.bounds, strings), strict=True):
-                    self.faults.setdefault(record, BadRecord(str(fault), records.lines_into(record, string)))
+                    self.faults.setdefault(record, BadRecord(cause, records.lines_into(record, string)))
         return records.marks, table
 
 

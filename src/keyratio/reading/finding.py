@@ -146,6 +146,10 @@ def _reading_in(reading: Reading, folders: str, own_folder: str) -> Reading | No
         value = str(int(value)) if re.fullmatch(r"-?[0-9]{1,9}", value) else value
         if plain(name) in map(plain, choices(reading.label_field, LABEL_NAMES)):
             labels, label_field = [*labels, *label_names(value)], ""
+        if reading.time_field and plain(name) == plain(reading.time_field):
+            from keyratio.reading.clock import period_at
+
+            reading = replace(reading, period=period_at(value, reading), time_field=None, time_format=None)
         for field, allowed in reading.conditions.items():
             if plain(field) == plain(name):
                 if allowed.isdisjoint([value, unquote(spelled)]):
