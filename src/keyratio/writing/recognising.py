@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice, product
+from operator import attrgetter
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from keyratio.reading.source import Source, Stamp
 from keyratio.remote import is_url
 from keyratio.writing.bookmarks import MARK_BYTES, OWNER, SURE_BYTES, Bookmark, Bookmarks, Content
 
+_STAMP_OF = attrgetter("stamp")  # which starts with the identity
 _SURE_MARK = 7  # the place of the mark of the first SURE_BYTES
 _MOST_COMPARISONS = 4  # with longer files that start alike, which may share no more than a header
 
@@ -28,15 +30,16 @@ class Catalogue:
 
     def __init__(self, bookmarks: Bookmarks) -> None:
         self._bookmarks = bookmarks
-        self._names: list[str] = []
+        self._names, self._name_ends = bytearray(), array("q", [0])
         self.unmarked_ends: set[int] = set()  # of long bookmarks from format 1, which have no marks to look up
         hashes, places = array("q"), array("i")
 
         def enter(bookmark: Bookmark) -> None:
             for clue in self._clues(bookmark):
                 hashes.append(hash(clue))
-                places.append(len(self._names))
-            self._names.append(bookmark.name)
+                places.append(len(self._name_ends))
+            self._names += os.fsencode(bookmark.name)
+            self._name_ends.append(len(self._names))
 
         bookmarks.scan(enter)
         found = np.asarray(hashes)
@@ -62,7 +65,8 @@ class Catalogue:
         places: set[int] = set()
         for wanted in [found for found in map(hash, clues) if self._seen[found & (1 << 20) - 1]]:
             places.update(self._places[bisect_left(self._hashes, wanted) : bisect_right(self._hashes, wanted)])
-        return filter(None, (self._bookmarks.get(self._names[place]) for place in sorted(places)))
+        names = (self._names[self._name_ends[place - 1] : self._name_ends[place]] for place in sorted(places))
+        return filter(None, (self._bookmarks.get(os.fsdecode(bytes(name))) for name in names))
 
     def __bool__(self) -> bool:
         return bool(self._names)
@@ -81,8 +85,13 @@ class Recogniser:
         self._contents: dict[tuple[str, str], Content] = {}
 
     @cached_property
-    def _by_identity(self) -> dict[bytes, Source]:
-        return {source.stamp.identity: source for source in self._by_path.values()}
+    def _by_identity(self) -> list[Source]:
+        """Sorted, which takes a tenth of a dict's memory."""
+        return sorted(self._by_path.values(), key=_STAMP_OF)
+
+    def _having(self, identity: bytes) -> Source | None:
+        at = bisect_left(self._by_identity, identity, key=_STAMP_OF)
+        return next((source for source in self._by_identity[at : at + 1] if source.stamp.identity == identity), None)
 
     def content(self, source: Source) -> Content:
         if len(self._contents) > 64:
@@ -96,7 +105,7 @@ class Recogniser:
             return set()
         members = [source for source in self._by_path.values() if live_path(source) in logs]
         live = [source._replace(named=True) for source in members if source.real in logs]
-        newcomers = [sibling for sibling in siblings_of(live) if sibling.stamp.identity not in self._by_identity]
+        newcomers = [sibling for sibling in siblings_of(live) if not self._having(sibling.stamp.identity)]
         moved = [source for source in members if not source.is_in_place()]
         return logs.intersection(map(live_path, newcomers + moved))
 
@@ -158,7 +167,7 @@ class Recogniser:
 
     def holder(self, bookmark: Bookmark, *, besides: Source) -> Source | None:
         """The file that still holds a bookmark's content."""
-        candidates = [self._by_identity.get(bookmark.stamp.identity)]
+        candidates = [self._having(bookmark.stamp.identity)]
         with suppress(OSError):
             at_path = self._by_path.get(bookmark.path) or Source.at(bookmark.path, besides.reading)
             # Under a rotated name, this file has the better claim than a newcomer at the old path.
