@@ -56,6 +56,21 @@ def test_parquet_rows_of_100_kb(memory, page_rows):
     assert total() == 1800 * 20_000
 
 
+@pytest.mark.parametrize("shape", ["categorical", "skewed", "skewed in small pages", "tokens", "deltas"])
+def test_parquet_rows_of_2_mb(shape):
+    texts, short = [f"{n} {'x' * 40} " * 45_000 for n in range(50)], ["a b"] * 50_000 * ("skewed" in shape)
+    column, options = {
+        "categorical": lambda: (pa.array(texts).dictionary_encode(), {}),
+        "skewed": lambda: (short + texts, {}),
+        "skewed in small pages": lambda: (short + texts, {"use_dictionary": False, "write_batch_size": 1}),
+        "tokens": lambda: (list(map(str.split, texts)), {}),
+        "deltas": lambda: (texts[:1] * 50, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+    }[shape]()
+    pq.write_table(pa.table({"text": column}), "a.parquet", **options)
+    run_within(32, "add", "s.kr", "a.parquet")
+    assert total() == 50 * 89_999 + len(short)
+
+
 def test_highly_compressed_parquet():
     texts = pa.DictionaryArray.from_arrays([0] * 5000 + [1] * 300, ["a", " ".join(["b" * 99] * 30_000)])
     pq.write_table(pa.table({"text": texts}), "a.parquet", compression="zstd", store_schema=False)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from reference import generated_lines
 
 import keyratio
+from keyratio.kernel.text.boundaries import fewest_to_fill
 from keyratio.reading.formats import columnar, pages
 from keyratio.reading.formats.thrift import Struct
 
@@ -31,7 +32,7 @@ def unpacked_rows(data, columns=(0, 1, 2)):
     file, rows = pq.ParquetFile(BytesIO(data)), []
     unpacker = pages.Unpacker(pa.BufferReader(data), file.metadata.schema, list(columns), -1)
     for group in range(file.num_row_groups):
-        copy = pq.ParquetFile(pa.BufferReader(pa.py_buffer(unpacker.unpacked(group))))
+        copy = pq.ParquetFile(pa.BufferReader(pa.py_buffer(unpacker.group(group).unpacked)))
         assert {copy.metadata.row_group(0).column(at).compression for at in columns} == {"UNCOMPRESSED"}
         rows += copy.read([SCHEMA.names[at] for at in columns], use_threads=False).to_pylist()
     return rows
@@ -65,6 +66,14 @@ def test_as_polars_writes_them(rows, codec):
     frame = pl.from_arrow(pa.Table.from_pylist(rows, SCHEMA))
     frame.write_parquet(out := BytesIO(), compression=codec, row_group_size=25)
     assert unpacked_rows(out.getvalue()) == rows
+
+
+@given(st.lists(st.integers(0, 40), min_size=1), st.integers(0, 150))
+def test_the_fewest_strings_that_fill_some_room(sizes, room):
+    data = b"".join(size.to_bytes(4, "little") + bytes(size) for size in sizes)
+    runs = (sizes[first:stop] for stop in range(1, len(sizes) + 1) for first in range(stop))
+    fewest = min((len(run) for run in runs if sum(run) + 4 * len(run) > room), default=len(sizes))
+    assert fewest_to_fill(data, room) == fewest
 
 
 def test_a_footer_is_written_back_as_it_was_read():

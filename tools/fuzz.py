@@ -58,6 +58,7 @@ def records(choice, data):
     array, final = exactly(data), bool(choice & 1)
     assert [data[start:stop].rstrip(b"\r\n") for start, stop in boundaries.lines(array).T] == data.splitlines()
     assert boundaries.count_lines(array) == data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+    assert 1 <= boundaries.fewest_to_fill(array, choice) <= max(1, len(data) // 4)
     (starts, stops, _), size = boundaries.rows(array, b",\t;"[choice % 3], 1 + (choice >> 2 & 3), b"a,b", final)
     assert_within(data[:size], starts, stops)
     starts, stops = boundaries.values(array, final)

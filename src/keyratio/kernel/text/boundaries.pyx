@@ -6,7 +6,7 @@ Each function gives a table of offsets, with a row for each thing found.
 
 from libc.string cimport memchr, memcmp
 
-from keyratio.kernel.bits cimport find_any, i64, u8
+from keyratio.kernel.bits cimport find_any, i64, load32, u8
 from keyratio.kernel.memory cimport Memory, append
 from keyratio.kernel.text.unicode cimport is_newline, is_space
 
@@ -55,6 +55,17 @@ def lines(const u8[::1] data):
             row[1], p = p - base, after_line_end(p, end)
             append(found, row, sizeof(row))
     return table_of(found, 2)
+
+
+def fewest_to_fill(const u8[::1] data, Py_ssize_t room):
+    """The fewest strings in a row that take more than `room` bytes, or else all. Each follows its length."""
+    cdef Py_ssize_t first = 0, stop = 0, count = 0, fewest = len(data)
+    with nogil:
+        while stop + 4 <= data.shape[0]:
+            stop, count = stop + 4 + load32(&data[stop]), count + 1
+            while count and stop - first > room:
+                first, count, fewest = first + 4 + load32(&data[first]), count - 1, min(fewest, count)
+    return max(1, count if fewest == len(data) else fewest)
 
 
 cdef const u8* closing_quote(const u8* p, const u8* end) noexcept nogil:

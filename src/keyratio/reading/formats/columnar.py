@@ -23,6 +23,7 @@ from keyratio.reading.records import Chunk, Records
 from keyratio.reading.stream import Position
 
 if TYPE_CHECKING:
+    from keyratio.reading.formats.pages import Group
     from keyratio.reading.reader import Reader
 
 Batches = Callable[[list[str], int, int, int], Iterator[Any]]  # of these columns, from a row to a row, of this size
@@ -223,39 +224,48 @@ def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, si
     row, columns = 0, [at for at, path in enumerate(file.column_paths) if path[0] in names]
     largest, unpacker = _LARGEST_PAGE_CHUNKS * size, None
     for group in range(file.num_row_groups):
-        about, place = file.metadata.row_group(group), (file, source, group)
+        about, place, pages = file.metadata.row_group(group), (file, source, group), None
         if row + about.num_rows <= first or not about.num_rows:
             row += about.num_rows
             continue
         if any(about.column(at).total_uncompressed_size > largest for at in columns):
             from keyratio.reading.formats.pages import Unpacker
 
-            unpacker = unpacker or Unpacker(source, file.metadata.schema, columns, largest)
-            if unpacked := unpacker.unpacked(group):
-                place = _opened(copy := pa.BufferReader(pa.py_buffer(unpacked))), copy, 0
-        for batch in _group_batches(*place, columns, size):
+            is_coded = any("dictionary<" in str(field.type) for field in file.schema_arrow if field.name in names)
+            unpacker = unpacker or Unpacker(source, file.metadata.schema, columns, largest, is_coded=is_coded)
+            if (pages := unpacker.group(group)).unpacked:
+                place = _opened(copy := pa.BufferReader(pa.py_buffer(pages.unpacked))), copy, 0
+        for batch in _group_batches(*place, columns, size, pages):
             if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):
                 yield part
             if (row := row + len(batch)) >= stop:
                 return
 
 
-def _group_batches(file: Any, source: Any, group: int, columns: list[int], size: int) -> Iterator[Any]:
+def _group_batches(
+    file: Any, source: Any, group: int, columns: list[int], size: int, pages: Group | None
+) -> Iterator[Any]:
     """They start small, and follow the rows' size."""
     count, nbytes = (about := file.metadata.row_group(group)).num_rows, about.total_byte_size
     most = rows = left = count
+
+    def allowed(wanted: int) -> int:
+        return max(1, int(min(most, wanted, pages.rows_within(count - left, 4 * size) if pages else most)))
+
     if count * nbytes > _WORST_CASE_CHUNKS * size:
         most = size // _LEAST_ROW_BYTES + 1 if nbytes < count * size // _FEW_ROWS else size * count // nbytes + 1
         if most > _FEW_ROWS:
             most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
-        rows = min(most, _FEW_ROWS)
-    for batch in file.iter_batches(rows, [group], columns, use_threads=False):
+        chunks = map(about.column, columns)  # in lists and deltas, a few bytes can stand for a row of any length
+        rows = 1 if any(one.num_values > count or "DELTA_BYTE_ARRAY" in one.encodings for one in chunks) else _FEW_ROWS
+    for batch in file.iter_batches(allowed(rows), [group], columns, use_threads=False):
         yield batch
         left -= len(batch)
-        rows = max(1, min(most, 8 * rows, size * len(batch) // (batch.get_total_buffer_size() + 1)))
-        file.set_batch_size(rows)
-        if rows < _FEW_ROWS < left or _held_bytes() > _WORST_CASE_CHUNKS * size:  # large buffers come and go
+        fitting = size * len(batch) // (batch.get_total_buffer_size() + 1)
+        file.set_batch_size(allowed(min(8 * len(batch), fitting)))
+        if _held_bytes() > _WORST_CASE_CHUNKS * size:  # large pages come and go
             pa.default_memory_pool().release_unused()
+        if fitting < _FEW_ROWS:  # long rows leave the heap full of holes
             release_freed_memory()
     if left:  # Arrow can stop early with no error, as at an empty page
         raise OSError(f"only {count - left:,} of a group's {count:,} rows can be read")

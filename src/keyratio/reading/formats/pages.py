@@ -14,18 +14,20 @@ from functools import cached_property
 from io import BytesIO
 from itertools import chain, islice, repeat
 from tempfile import TemporaryFile
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from zlib import crc32
 
 import cramjam
 import numpy as np
+from numpy.typing import NDArray
 
 from keyratio.errors import BadRecord
+from keyratio.kernel.text.boundaries import fewest_to_fill
 from keyratio.reading.formats.thrift import Struct, varint
 from keyratio.system import zeroed_memory
 
 # The numbers of fields and values in parquet.thrift.
-_ROW_GROUPS, _COLUMNS, _GROUP_BYTES, _ABOUT = 4, 1, 2, 3
+_ROW_GROUPS, _OTHER_SCHEMAS, _COLUMNS, _GROUP_BYTES, _ABOUT = 4, 5, 1, 2, 3
 _TYPE, _CODEC, _CHUNK_BYTES, _PACKED_CHUNK_BYTES, _DATA_AT, _DICTIONARY_AT = 1, 4, 6, 7, 9, 11
 _BYTES, _PACKED_BYTES, _CRC, _V1, _DICTIONARY, _V2 = 2, 3, 4, 5, 7, 8
 _VALUES, _V1_ENCODING, _V1_DEFINITIONS, _V1_REPETITIONS = 1, 2, 3, 4
@@ -40,17 +42,34 @@ _CODECS: dict[int, Callable[[Any, Any], int]] = {
 }
 _MOST_GROWTH = 8  # of a dictionary's pages, when their strings are written out
 
+_Headers = list[tuple[Struct, int]]
+
 
 class _Page(NamedTuple):
     header: Struct
     parts: Iterable[memoryview]
+    longest: int = 0  # of its strings, if that is known
+
+
+class Group(NamedTuple):
+    """`paces` has, for each column with a value a row, the rows and the bytes that come before each of its pages."""
+
+    unpacked: mmap.mmap | None
+    paces: list[NDArray[np.int64]]
+
+    def rows_within(self, row: int, nbytes: int) -> float:
+        """From a row on, so that a batch is cut short where long rows suddenly begin."""
+        stops = (np.interp(np.interp(row, rows, sizes) + nbytes, sizes, rows) for rows, sizes in self.paces)
+        return float(min(stops, default=np.inf)) - row + 1
 
 
 class Unpacker:
     """For one file, which Arrow has opened."""
 
-    def __init__(self, source: Any, schema: Any, columns: list[int], largest: int) -> None:
-        self._source, self._schema, self._columns, self._largest = source, schema, columns, largest
+    def __init__(self, source: Any, schema: Any, columns: list[int], largest: int, *, is_coded: bool = False) -> None:
+        """`is_coded` says that Arrow's own schema in the file makes a dictionary of one of the columns."""
+        self._source, self._largest, self._is_coded = source, largest, is_coded
+        self._columns = {at: schema.column(at) for at in columns}
 
     @cached_property
     def _footer(self) -> Struct:
@@ -58,40 +77,52 @@ class Unpacker:
         size = int.from_bytes(self._source.read_at(4, end), "little")
         return Struct(BytesIO(self._source.read_at(size, end - size)).read)
 
-    def unpacked(self, number: int) -> mmap.mmap | None:
-        """A file of one row group's columns, if any of their pages is larger than `largest`."""
+    def group(self, number: int) -> Group:
+        """Its columns are unpacked into a file of their own if any of their pages is larger than `largest`."""
         try:
-            return self._unpacked(self._footer[_ROW_GROUPS][1][number])
+            return self._group(self._footer[_ROW_GROUPS][1][number])
         except (LookupError, ValueError, TypeError, RecursionError, cramjam.DecompressionError) as error:
             raise OSError(f"a page is damaged: {error}") from None
         except OSError as error:
             cause = f"its large pages cannot be unpacked ({error.strerror}); set TMPDIR to a folder with more room"
             raise BadRecord(cause) if error.errno else error from None
 
-    def _unpacked(self, group: Struct) -> mmap.mmap | None:
+    def _group(self, group: Struct) -> Group:
         chunks = {at: group[_COLUMNS][1][at][_ABOUT] for at in self._columns}
-        if any(chunk[_CODEC] not in (_UNCOMPRESSED, *_CODECS) for chunk in chunks.values()):
-            return None
-        if all(header[_BYTES] <= self._largest for chunk in chunks.values() for header, _ in self._headers(chunk)):
-            return None
-        with TemporaryFile() as out:
-            out.write(b"PAR1")
-            for at, chunk in chunks.items():
-                start, dictionary_at = out.tell(), 0
-                for header, parts in self._pages(chunk, self._schema.column(at)):
-                    header[_PACKED_BYTES] = header[_BYTES]
-                    dictionary_at = start if _DICTIONARY in header else dictionary_at
-                    out.writelines(chain([bytes(header)], parts))
-                chunk[_CODEC], chunk[_DATA_AT], chunk[_DICTIONARY_AT] = _UNCOMPRESSED, start, dictionary_at
-                chunk[_CHUNK_BYTES] = chunk[_PACKED_CHUNK_BYTES] = out.tell() - start
-                chunk.kinds[_DICTIONARY_AT] = chunk.kinds[_DATA_AT]
-                if not dictionary_at:
-                    del chunk[_DICTIONARY_AT]
-            group[_GROUP_BYTES], footer = out.tell(), copy(self._footer)
-            footer[_ROW_GROUPS] = footer[_ROW_GROUPS][0], [group]
-            out.write((ending := bytes(footer)) + len(ending).to_bytes(4, "little") + b"PAR1")
-            out.flush()
-            return mmap.mmap(out.fileno(), 0, access=mmap.ACCESS_READ)
+        headers = {at: list(self._headers(chunk)) for at, chunk in chunks.items()}
+        weights = {at: [(_values(header), header[_BYTES]) for header, _ in headers[at]] for at in chunks}
+        is_large = any(size > self._largest for pages in weights.values() for _, size in pages)
+        unpacked = None
+        if is_large and all(chunk[_CODEC] in (_UNCOMPRESSED, *_CODECS) for chunk in chunks.values()):
+            with TemporaryFile() as out:
+                out.write(b"PAR1")
+                weights = {at: self._write(out, chunks[at], headers[at], self._columns[at]) for at in chunks}
+                group[_GROUP_BYTES], footer = out.tell(), copy(self._footer)
+                footer[_ROW_GROUPS] = footer[_ROW_GROUPS][0], [group]
+                if self._is_coded:
+                    del footer[_OTHER_SCHEMAS]
+                out.write((ending := bytes(footer)) + len(ending).to_bytes(4, "little") + b"PAR1")
+                out.flush()
+                unpacked = mmap.mmap(out.fileno(), 0, access=mmap.ACCESS_READ)
+        flat = (pages for at, pages in weights.items() if not self._columns[at].max_repetition_level)
+        return Group(unpacked, [np.cumsum([(0, 0), *(page for page in pages if page[0])], 0).T for pages in flat])
+
+    def _write(self, out: IO[bytes], chunk: Struct, headers: _Headers, column: Any) -> list[tuple[int, int]]:
+        """Return each page's number of values, and its bytes if they were all as long as its longest ones."""
+        start, weights, room = out.tell(), [], self._largest // 2
+        chunk.pop(_DICTIONARY_AT, None)
+        for header, parts, longest in self._pages(chunk, headers, column):
+            size = header[_PACKED_BYTES] = header[_BYTES]
+            if _DICTIONARY in header:
+                chunk[_DICTIONARY_AT], chunk.kinds[_DICTIONARY_AT] = start, chunk.kinds[_DATA_AT]
+            elif not longest and size > room and chunk[_TYPE] == _BYTE_ARRAY and _encoding(header) == _PLAIN:
+                [page] = parts
+                longest = room // fewest_to_fill(page[_level_bytes(header, page, column) or 0 :], room)
+            out.writelines(chain([bytes(header)], parts))
+            weights.append((_values(header), max(size, longest * _values(header))))
+        chunk[_CODEC], chunk[_DATA_AT] = _UNCOMPRESSED, start
+        chunk[_CHUNK_BYTES] = chunk[_PACKED_CHUNK_BYTES] = out.tell() - start
+        return weights
 
     def _headers(self, chunk: Struct) -> Iterator[tuple[Struct, int]]:
         """Each with the offset of its page."""
@@ -104,8 +135,7 @@ class Unpacker:
                 raise ValueError("it runs past the end of the file")
             yield header, start
 
-    def _pages(self, chunk: Struct, column: Any) -> Iterator[_Page]:
-        headers = list(self._headers(chunk))
+    def _pages(self, chunk: Struct, headers: _Headers, column: Any) -> Iterator[_Page]:
         pages = (self._decompressed(chunk[_CODEC], header, start) for header, start in headers)
         if chunk[_TYPE] == _BYTE_ARRAY and _DICTIONARY in (first := headers[0][0]) and first[_BYTES] > self._largest:
             coded = [at for at, (header, _) in enumerate(headers) if at and _encoding(header) in _BY_DICTIONARY]
@@ -133,40 +163,53 @@ def _encoding(header: Struct) -> int:
     return int(header[_V2][_V2_ENCODING] if _V2 in header else header[_V1][_V1_ENCODING])
 
 
+def _values(header: Struct) -> int:
+    """With the nulls."""
+    return int((header.get(_V2) or header.get(_V1) or {}).get(_VALUES, 0))
+
+
+def _level_bytes(header: Struct, page: memoryview, column: Any) -> int | None:
+    """What comes before the values. None if it is in an encoding that writers gave up in 2014."""
+    size = _v2_level_bytes(header)
+    levels = {_V1_REPETITIONS: column.max_repetition_level, _V1_DEFINITIONS: column.max_definition_level}
+    for field in filter(levels.get, () if _V2 in header else levels):
+        if header[_V1][field] != _RLE:
+            return None
+        size += 4 + int.from_bytes(page[size : size + 4], "little")
+    return size
+
+
 def _v2_level_bytes(header: Struct) -> int:
     return int(header[_V2][_V2_DEFINITION_BYTES] + header[_V2][_V2_REPETITION_BYTES]) if _V2 in header else 0
 
 
 def _written_out(pages: list[_Page], column: Any) -> list[_Page] | None:
     """The same rows without their dictionary, which Arrow would copy. None if they repeat too much for that."""
-    (about, [dictionary]), *pages = pages
+    (about, [dictionary], _), *pages = pages
     bounds = array("q", [0])
     while bounds[-1] < len(dictionary):
         bounds.append(bounds[-1] + 4 + int.from_bytes(dictionary[bounds[-1] : bounds[-1] + 4], "little"))
     sizes, changes = np.diff(bounds), []
-    levels = {_V1_REPETITIONS: column.max_repetition_level, _V1_DEFINITIONS: column.max_definition_level}
 
     def strings(runs: list[tuple[Any, int]]) -> Iterator[memoryview]:
         for indices, times in runs:
             for index in indices.tolist():
                 yield from repeat(dictionary[bounds[index] : bounds[index + 1]], times)
 
-    for at, (header, [page]) in enumerate(pages):
+    for at, (header, [page], _) in enumerate(pages):
         if _encoding(header) in _BY_DICTIONARY:
-            start, layout = _v2_level_bytes(header), header.get(_V2) or header[_V1]
-            for field in filter(levels.get, () if _V2 in header else levels):
-                if layout[field] != _RLE:
-                    return None
-                start += 4 + int.from_bytes(page[start : start + 4], "little")
-            runs = list(_index_runs(bytes(page[start:]), layout[_VALUES], len(sizes)))
+            if (start := _level_bytes(header, page, column)) is None:
+                return None
+            runs = list(_index_runs(bytes(page[start:]), _values(header), len(sizes)))
             size = start + sum(int(sizes[indices].sum()) * times for indices, times in runs)
-            changes.append((at, layout, size, chain([page[:start]], strings(runs))))
-    if sum(size for _, _, size, _ in changes) >= min(_MOST_GROWTH * about[_BYTES], 1 << 31):
+            longest = max((int(sizes[indices].max(initial=1)) for indices, _ in runs), default=1)
+            changes.append((at, size, _Page(header, chain([page[:start]], strings(runs)), longest)))
+    if sum(size for _, size, _ in changes) >= min(_MOST_GROWTH * about[_BYTES], 1 << 31):
         return None
-    for at, layout, size, parts in changes:
-        header = pages[at].header
-        layout[_V2_ENCODING if _V2 in header else _V1_ENCODING], header[_BYTES] = _PLAIN, size
-        pages[at] = _Page(header, parts)
+    for at, size, changed in changes:
+        pages[at], header = changed, changed.header
+        layout, field = (header[_V2], _V2_ENCODING) if _V2 in header else (header[_V1], _V1_ENCODING)
+        layout[field], header[_BYTES] = _PLAIN, size
     return pages
 
 
