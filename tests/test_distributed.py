@@ -10,6 +10,7 @@ from reference import Log, Model, generated_lines, write
 
 import keyratio
 from keyratio import distributed
+from keyratio.jobs import cluster
 from keyratio.reading.options import Reading
 from keyratio.reading.source import Source
 from keyratio.settings import Settings
@@ -22,8 +23,8 @@ def client(tmp_path_factory):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     folder = str(tmp_path_factory.mktemp("dask"))
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, local_directory=folder, **options) as cluster,
-        Client(cluster) as client,
+        LocalCluster(n_workers=2, threads_per_worker=1, local_directory=folder, **options) as local,
+        Client(local) as client,
     ):
         yield client
 
@@ -72,7 +73,7 @@ def test_small_files_share_tasks_but_not_their_faults(client, store, monkeypatch
         distributed.add_files(client, store, "in", label_from="folder")
     assert sorted(raised.value.added.failed) == ["in/p/7.txt", "in/q/250.txt"]
     model.assert_matches(store)
-    assert functions.count(distributed.count_share) < 40
+    assert functions.count(cluster.count_share) < 40
     for at, line in enumerate(lines):  # each last line goes on, so it is taken back first
         write(f"in/{'pq'[at // 200]}/{at}.txt", f"{line} more\n")
     distributed.add_files(client, store, "in", label_from="folder")
@@ -112,11 +113,11 @@ def test_a_worker_killed_mid_job(client, model, store, stage):
 def test_a_task_gives_the_same_counts_after_its_file_grew(split):
     log = Log()
     source = Source.at(log.append("a.log", 20_000), Reading(("x",)))
-    _, tasks = distributed.survey(Visit(source, Bookmark.new(source)), Settings(), split)
+    _, tasks = cluster.survey(Visit(source, Bookmark.new(source)), Settings(), split)
     log.append("a.log", 50)
-    assert sum(distributed.count_share(task, Settings(), 1 << 20, 4).shard.totals[0][2] for task in tasks) == 40_000
+    assert sum(cluster.count_share(task, Settings(), 1 << 20, 4).shard.totals[0][2] for task in tasks) == 40_000
     write("a.log", Path("a.log").read_text().replace("n19999", "n00000"))
-    assert "it changed" in str(distributed.count_share(tasks[-1], Settings(), 1 << 20, 4))
+    assert "it changed" in str(cluster.count_share(tasks[-1], Settings(), 1 << 20, 4))
 
 
 def test_rotated_logs_and_copies(client, store):

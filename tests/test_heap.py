@@ -115,7 +115,8 @@ def test_records_shuffled_over_many_periods():
 def test_a_cluster_task_whose_rows_outgrow_the_budget():
     write("a.txt", "\n".join(f"a{n} b{n} c{n} d{n}" for n in range(1_500_000)))
     task = """
-from keyratio.distributed import Reading, Settings, Span, count_share, find_sources
+from keyratio.distributed import Reading, Settings, find_sources
+from keyratio.jobs.cluster import Span, count_share
 share = count_share([Span(*find_sources("a.txt", Reading(("x",)), []))], Settings(), 32 << 20, 32)
 assert sum(len(share.part(index)[1]) for index in range(32)) == 4_500_000
 """

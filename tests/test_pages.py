@@ -15,7 +15,7 @@ from reference import generated_lines
 
 import keyratio
 from keyratio.kernel.text.boundaries import fewest_to_fill
-from keyratio.reading.formats import columnar, pages
+from keyratio.reading.formats import pages, parquet
 from keyratio.reading.formats.thrift import Struct
 
 TEXTS = st.none() | st.sampled_from(["", "a", "b c", "é" * 40]) | st.text("xyz ", max_size=30)
@@ -86,7 +86,7 @@ def test_a_footer_is_written_back_as_it_was_read():
 
 @pytest.fixture
 def lines(monkeypatch):
-    monkeypatch.setattr(columnar, "_LARGEST_PAGE_CHUNKS", 0)
+    monkeypatch.setattr(parquet, "_LARGEST_PAGE_CHUNKS", 0)
     lines = generated_lines(3000)
     table = pa.table({"text": lines, "label": ["x", None, "y"] * 1000})
     pq.write_table(table, "a.parquet", row_group_size=1300, dictionary_pagesize_limit=999, write_page_checksum=True)

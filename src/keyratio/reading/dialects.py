@@ -28,7 +28,7 @@ _CLASSES = {  # imported when needed, since some bring pyarrow
     "json": "jsons.Json",
     "csv": "tables.Delimited",
     "tsv": "tables.Delimited",
-    "parquet": "columnar.Parquet",
+    "parquet": "parquet.Parquet",
     "arrow": "columnar.Arrow",
     "pattern": "patterned.Patterned",
     "fasttext": "patterned.FastText",

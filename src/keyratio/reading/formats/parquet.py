@@ -1,0 +1,106 @@
+"""Parquet, in batches of a bounded size in bytes, which Arrow does not offer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from pyarrow._parquet import ParquetReader  # pyarrow.parquet is slow to import, and offers no choice of memory pool
+
+from keyratio.columns import Strings, is_list
+from keyratio.kernel.memory import release_freed_memory
+from keyratio.reading.formats.columnar import LEAST_ROW_BYTES, POOL, Batches, Columnar, held_bytes
+
+if TYPE_CHECKING:
+    from keyratio.reading.formats.pages import Group
+
+_WORST_CASE_CHUNKS = 8
+_LARGEST_PAGE_CHUNKS = 12
+_FEW_ROWS = 32
+
+
+class Parquet(Columnar):
+    def has_its_end(self, head: bytes, tail: bytes) -> bool:
+        return tail.endswith(b"PAR1") or not head.startswith(b"PAR1")
+
+    def open(self, file: Any) -> tuple[Any, int, Batches]:
+        if not isinstance(file, pa.NativeFile):  # through Python, each page would be held twice
+            file = pa.OSFile(f"/dev/fd/{file.fileno()}", memory_pool=POOL)
+        opened = _opened(file)
+        return opened.schema_arrow, opened.metadata.num_rows, partial(_batches, opened, file)
+
+
+def _opened(source: Any, **options: Any) -> Any:
+    """What is in memory already is read in place."""
+    file, buffer_size = ParquetReader(POOL), 0 if isinstance(source, pa.BufferReader) else 1 << 18
+    file.open(source, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True, **options)
+    return file
+
+
+def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
+    """Rows `first` to `stop`, about `size` bytes at a time."""
+    row, columns = 0, [at for at, path in enumerate(file.column_paths) if path[0] in names]
+    largest, unpacker = _LARGEST_PAGE_CHUNKS * size, None
+    for group in range(file.num_row_groups):
+        about, place, pages = file.metadata.row_group(group), (file, source, group), None
+        if row + about.num_rows <= first or not about.num_rows:
+            row += about.num_rows
+            continue
+        if any(about.column(at).total_uncompressed_size > largest for at in columns):
+            from keyratio.reading.formats.pages import Unpacker
+
+            is_coded = any("dictionary<" in str(field.type) for field in file.schema_arrow if field.name in names)
+            unpacker = unpacker or Unpacker(source, file.metadata.schema, columns, largest, is_coded=is_coded)
+            if (pages := unpacker.group(group)).unpacked:
+                place = _opened(copy := pa.BufferReader(pa.py_buffer(pages.unpacked))), copy, 0
+        for batch in _group_batches(*place, columns, size, pages):
+            if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):
+                yield part
+            if (row := row + len(batch)) >= stop:
+                return
+
+
+def _group_batches(
+    file: Any, source: Any, group: int, columns: list[int], size: int, pages: Group | None
+) -> Iterator[Any]:
+    """They start small, and follow the rows' size."""
+    count, nbytes = (about := file.metadata.row_group(group)).num_rows, about.total_byte_size
+    most = rows = left = count
+
+    def allowed(wanted: int) -> int:
+        return max(1, int(min(most, wanted, pages.rows_within(count - left, 4 * size) if pages else most)))
+
+    if count * nbytes > _WORST_CASE_CHUNKS * size:
+        most = size // LEAST_ROW_BYTES + 1 if nbytes < count * size // _FEW_ROWS else size * count // nbytes + 1
+        if most > _FEW_ROWS:
+            most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
+        chunks = map(about.column, columns)  # in lists and deltas, a few bytes can stand for a row of any length
+        rows = 1 if any(one.num_values > count or "DELTA_BYTE_ARRAY" in one.encodings for one in chunks) else _FEW_ROWS
+    for batch in file.iter_batches(allowed(rows), [group], columns, use_threads=False):
+        yield batch
+        left -= len(batch)
+        fitting = size * len(batch) // (batch.get_total_buffer_size() + 1)
+        file.set_batch_size(allowed(min(8 * len(batch), fitting)))
+        if held_bytes() > _WORST_CASE_CHUNKS * size:  # large pages come and go
+            pa.default_memory_pool().release_unused()
+        if fitting < _FEW_ROWS:  # long rows leave the heap full of holes
+            release_freed_memory()
+    if left:  # Arrow can stop early with no error, as at an empty page
+        raise OSError(f"only {count - left:,} of a group's {count:,} rows can be read")
+
+
+def _longest_repeated(file: Any, source: Any, group: int, columns: list[int]) -> int:
+    """A row of a few bits can stand for the longest string in its column's dictionary."""
+    about = {at: file.metadata.row_group(group).column(at) for at in columns}
+    coded = [at for at, column in about.items() if column.has_dictionary_page and column.physical_type == "BYTE_ARRAY"]
+    longest = 1
+    for at in coded:
+        probe = _opened(source, metadata=file.metadata, read_dictionary=[at])
+        first = next(probe.iter_batches(1, [group], [at], use_threads=False)).column(0)
+        while first.type.num_fields:
+            first = first.values if is_list(first) else first.field(0)
+        found = Strings.of_arrow(getattr(first, "dictionary", first))
+        longest = max(longest, int((found.stops - found.starts).max(initial=1)))
+    return longest
