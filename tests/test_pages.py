@@ -124,6 +124,27 @@ def test_rows_that_arrow_passes_over_are_missed_aloud(new_store):
         new_store().add_files("a.parquet")
 
 
+@pytest.mark.parametrize("is_coded", [False, True])
+def test_one_long_row_among_short_ones(new_store, is_coded):
+    texts = pa.array([*(f"a b {n}" for n in range(3000)), "c d " * 700_000])
+    table = pa.table(
+        {
+            "text": texts.dictionary_encode() if is_coded else texts,
+            "at": pa.array(range(3001), pa.timestamp("us", "Asia/Tokyo")),
+            "kind": pa.array(["p", None, "q"] * 1000 + ["p"]).dictionary_encode(),
+        }
+    )
+    pq.write_table(table, "a.parquet")
+    batches = parquet.Parquet({"format": "parquet"}, None).open(pa.OSFile("a.parquet"))[2]
+    assert sum(1 for _ in batches(["text"], 0, 3001, 1 << 18)) < 20
+    store = new_store(memory="16MB")
+    store.add_files("a.parquet", label_field="kind")
+    store.score_file("a.parquet", "p").write("out.parquet")
+    scored = pq.read_table("out.parquet")
+    assert scored.select(table.column_names).to_pylist() == table.to_pylist()
+    assert scored["at"].type == table["at"].type
+
+
 def test_a_full_temporary_folder(new_store, lines, monkeypatch):
     def full():
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -271,7 +271,11 @@ def test_a_partition_gives_the_time(store):
     with pytest.raises(keyratio.InputError, match=r"Day=soon/part-0.csv: the time 'soon' is neither"):
         store.add_files("out", per="month", time_field="day")
     assert [(row.period, row.f_nu) for row in store.history("a b", "a")] == [("2027-01", 1), ("2027-02", 2)]
-    assert store.add_files("out", per="month", time_field="day", exclude="*soon").ngrams == 0
+    assert store.add_files("out", per="month", time_field="day", skip_bad=True).ngrams == 0
+    write("out/label=a/Day=2027-03-01/part-0.csv", ["text,id", "a b,1"])
+    store.add_files("out/label=a/Day=2027-03-01", "a", per="month", time_field="day")
+    assert store.add_files("out", per="month", time_field="day", where="day=2027-03-01").ngrams == 0
+    assert store.history("a b", "a")[-1][:3] == ("2027-03", 1, 1)
 
 
 def test_text_that_is_taken_for_conll_has_a_way_out(store):

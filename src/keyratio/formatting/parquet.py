@@ -82,11 +82,12 @@ def write_parquet(path: Path, frames: Iterable[Frame | None], empty: Frame) -> i
             sizes.append(len(table))
         held.seek(0)
         schema, group = pa.schema(kinds.items()) if sizes else as_table(empty).schema, []
+        nbytes = 0
         with parquet.ParquetWriter(path, schema) as writer:
             for left in reversed(range(len(sizes))):
                 table = pickle.load(held)
                 group.append(pa.Table.from_arrays([_conformed(table, *one) for one in kinds.items()], schema=schema))
-                if not left or sum(table.nbytes for table in group) > _GROUP_BYTES:
+                if not left or (nbytes := nbytes + group[-1].nbytes) > _GROUP_BYTES:
                     writer.write_table(pa.concat_tables(group))
-                    group = []
+                    group, nbytes = [], 0
     return sum(sizes)

@@ -17,6 +17,7 @@ from keyratio.labels import label_names
 from keyratio.reading.options import LABEL_NAMES, Reading, choices, plain
 from keyratio.reading.source import Source, Stamp, unreadable
 from keyratio.reading.stream import STDIN
+from keyratio.wording import warn
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
@@ -46,10 +47,10 @@ def find_sources(paths: Paths, reading: Reading, failed: dict[str, str] | None =
             try:
                 if found.error or found.stamp is None:
                     raise unreadable(found.error or OSError())
-                folder = (
-                    os.path.dirname(os.path.abspath(_as_named(found.path, found.path))) if reading.label_from else ""
-                )
-                if own := _reading_in(reading, found.within.rpartition("/")[0], os.path.basename(folder)):
+                above = os.path.dirname(_as_named(found.path, found.path))
+                folder = os.path.basename(os.path.abspath(above)) if reading.label_from else ""
+                asked = above if reading.where or reading.time_field else ""
+                if own := _reading_in(reading, found.within.rpartition("/")[0], asked, folder):
                     sources.setdefault(
                         found.identity, Source(found.path, own, found.real, found.stamp, not found.within)
                     )
@@ -137,24 +138,41 @@ def _at_url(url: str) -> Iterator[_Found]:
             yield _Found(path, _as_named(url, within), real, Stamp.of_url(real, *facts), real)
 
 
-@lru_cache(256)
-def _reading_in(reading: Reading, folders: str, own_folder: str) -> Reading | None:
-    """How to read the files of one folder; None if --where rules them out. `name=value` folders are fields."""
-    labels, where, label_field = [*reading.labels, *label_names(own_folder)], reading.where, reading.label_field
+def _partitions(folders: str) -> Iterator[tuple[str, str, str]]:
+    """Of each `name=value` folder: the name, the value, and the value as it is spelled."""
     for name, _, spelled in (folder.partition("=") for folder in folders.split("/") if "=" in folder):
         value = "" if spelled == "__HIVE_DEFAULT_PARTITION__" else unquote(spelled)
-        value = str(int(value)) if re.fullmatch(r"-?[0-9]{1,9}", value) else value
-        if plain(name) in map(plain, choices(reading.label_field, LABEL_NAMES)):
-            labels, label_field = [*labels, *label_names(value)], ""
-        if reading.time_field and plain(name) == plain(reading.time_field):
-            from keyratio.reading.clock import period_at
+        yield plain(name), str(int(value)) if re.fullmatch(r"-?[0-9]{1,9}", value) else value, unquote(spelled)
 
-            reading = replace(reading, period=period_at(value, reading), time_field=None, time_format=None)
+
+@lru_cache(256)
+def _reading_in(reading: Reading, inner: str, whole: str, own_folder: str) -> Reading | None:
+    """How to read the files of one folder; None if they are left out. `name=value` folders are fields.
+
+    Labels come from the `inner` ones, below the folder that was named, and the other fields from the `whole` path.
+    """
+    labels, where, label_field = [*reading.labels, *label_names(own_folder)], reading.where, reading.label_field
+    for name, value, _ in _partitions(inner):
+        if name in map(plain, choices(reading.label_field, LABEL_NAMES)):
+            labels, label_field = [*labels, *label_names(value)], ""
+    time = None
+    for name, value, spelled in _partitions(whole):
+        time = spelled * bool(value) if name == plain(reading.time_field or "") else time
         for field, allowed in reading.conditions.items():
-            if plain(field) == plain(name):
-                if allowed.isdisjoint([value, unquote(spelled)]):
+            if plain(field) == name:
+                if allowed.isdisjoint([value, spelled]):
                     return None
                 where = tuple(condition for condition in where if condition.partition("=")[0].strip() != field)
+    if time is not None and reading.time_field:
+        from keyratio.reading.clock import period_at
+
+        try:
+            reading = replace(reading, period=period_at(time, reading), time_field=None, time_format=None)
+        except BadRecord as fault:
+            if not reading.skip_bad:
+                raise
+            warn(f"{whole}: its files are skipped, since {str(fault).partition(';')[0]}")
+            return None
     if (tuple(labels), where, label_field) == (reading.labels, reading.where, reading.label_field):
         return reading
     return replace(reading, labels=tuple(dict.fromkeys(labels)), where=where, label_field=label_field)

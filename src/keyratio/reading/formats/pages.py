@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import mmap
 from array import array
+from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
 from io import BytesIO
@@ -27,7 +29,7 @@ from keyratio.reading.formats.thrift import Struct, varint
 from keyratio.system import zeroed_memory
 
 # The numbers of fields and values in parquet.thrift.
-_ROW_GROUPS, _OTHER_SCHEMAS, _COLUMNS, _GROUP_BYTES, _ABOUT = 4, 5, 1, 2, 3
+_ROW_GROUPS, _METADATA, _KEY, _VALUE, _COLUMNS, _GROUP_BYTES, _ABOUT = 4, 5, 1, 2, 1, 2, 3
 _TYPE, _CODEC, _CHUNK_BYTES, _PACKED_CHUNK_BYTES, _DATA_AT, _DICTIONARY_AT = 1, 4, 6, 7, 9, 11
 _BYTES, _PACKED_BYTES, _CRC, _V1, _DICTIONARY, _V2 = 2, 3, 4, 5, 7, 8
 _VALUES, _V1_ENCODING, _V1_DEFINITIONS, _V1_REPETITIONS = 1, 2, 3, 4
@@ -66,9 +68,8 @@ class Group(NamedTuple):
 class Unpacker:
     """For one file, which Arrow has opened."""
 
-    def __init__(self, source: Any, schema: Any, columns: list[int], largest: int, *, is_coded: bool = False) -> None:
-        """`is_coded` says that Arrow's own schema in the file makes a dictionary of one of the columns."""
-        self._source, self._largest, self._is_coded = source, largest, is_coded
+    def __init__(self, source: Any, schema: Any, columns: list[int], largest: int) -> None:
+        self._source, self._largest = source, largest
         self._columns = {at: schema.column(at) for at in columns}
 
     @cached_property
@@ -79,13 +80,22 @@ class Unpacker:
 
     def group(self, number: int) -> Group:
         """Its columns are unpacked into a file of their own if any of their pages is larger than `largest`."""
-        try:
+        with _explained():
             return self._group(self._footer[_ROW_GROUPS][1][number])
-        except (LookupError, ValueError, TypeError, RecursionError, cramjam.DecompressionError) as error:
-            raise OSError(f"a page is damaged: {error}") from None
-        except OSError as error:
-            cause = f"its large pages cannot be unpacked ({error.strerror}); set TMPDIR to a folder with more room"
-            raise BadRecord(cause) if error.errno else error from None
+
+    def largest_dictionary(self, column: int) -> int:
+        with _explained():
+            chunks = (group[_COLUMNS][1][column][_ABOUT] for group in self._footer[_ROW_GROUPS][1])
+            firsts = (header for chunk in chunks for header, _ in islice(self._headers(chunk), 1))
+            return max((int(header[_BYTES]) for header in firsts if _DICTIONARY in header), default=0)
+
+    def retyped(self, schema: Any) -> bytes:
+        """Replace the Arrow schema that the file was saved with, and give a file of just the new footer."""
+        with _explained():
+            for entry in self._footer[_METADATA][1]:
+                if entry[_KEY] == b"ARROW:schema":
+                    entry[_VALUE] = b64encode(schema.serialize())
+            return b"PAR1" + _ending(self._footer)
 
     def _group(self, group: Struct) -> Group:
         chunks = {at: group[_COLUMNS][1][at][_ABOUT] for at in self._columns}
@@ -99,9 +109,7 @@ class Unpacker:
                 weights = {at: self._write(out, chunks[at], headers[at], self._columns[at]) for at in chunks}
                 group[_GROUP_BYTES], footer = out.tell(), copy(self._footer)
                 footer[_ROW_GROUPS] = footer[_ROW_GROUPS][0], [group]
-                if self._is_coded:
-                    del footer[_OTHER_SCHEMAS]
-                out.write((ending := bytes(footer)) + len(ending).to_bytes(4, "little") + b"PAR1")
+                out.write(_ending(footer))
                 out.flush()
                 unpacked = mmap.mmap(out.fileno(), 0, access=mmap.ACCESS_READ)
         flat = (pages for at, pages in weights.items() if not self._columns[at].max_repetition_level)
@@ -157,6 +165,21 @@ class Unpacker:
         if levels < len(page) and _CODECS[codec](packed[levels:], page[levels:]) != len(page) - levels:
             raise ValueError("it is shorter than its header says")
         return _Page(header, [page])
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, RecursionError, cramjam.DecompressionError) as error:
+        raise OSError(f"a page is damaged: {error}") from None
+    except OSError as error:
+        cause = f"its large pages cannot be unpacked ({error.strerror}); set TMPDIR to a folder with more room"
+        raise BadRecord(cause) if error.errno else error from None
+
+
+def _ending(footer: Struct) -> bytes:
+    return (data := bytes(footer)) + len(data).to_bytes(4, "little") + b"PAR1"
 
 
 def _encoding(header: Struct) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from keyratio.kernel.memory import release_freed_memory
 from keyratio.reading.formats.columnar import LEAST_ROW_BYTES, POOL, Batches, Columnar, held_bytes
 
 if TYPE_CHECKING:
-    from keyratio.reading.formats.pages import Group
+    from keyratio.reading.formats.pages import Group, Unpacker
 
 _WORST_CASE_CHUNKS = 8
 _LARGEST_PAGE_CHUNKS = 12
@@ -42,24 +43,60 @@ def _opened(source: Any, **options: Any) -> Any:
 def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
     """Rows `first` to `stop`, about `size` bytes at a time."""
     row, columns = 0, [at for at, path in enumerate(file.column_paths) if path[0] in names]
-    largest, unpacker = _LARGEST_PAGE_CHUNKS * size, None
-    for group in range(file.num_row_groups):
-        about, place, pages = file.metadata.row_group(group), (file, source, group), None
+    groups, largest = list(map(file.metadata.row_group, range(file.num_row_groups))), _LARGEST_PAGE_CHUNKS * size
+    sizes = [max((about.column(at).total_uncompressed_size for at in columns), default=0) for about in groups]
+    most = max(sizes, default=0)
+    if most > largest or (most > size // 4 and _categories(file.schema_arrow)):
+        from keyratio.reading.formats.pages import Unpacker
+
+        unpacker = Unpacker(source, file.metadata.schema, columns, largest)
+        file = _without_large_categories(file, source, unpacker, columns, size // 4)
+    for group, about in enumerate(groups):
+        place, pages = (file, source, group), None
         if row + about.num_rows <= first or not about.num_rows:
             row += about.num_rows
             continue
-        if any(about.column(at).total_uncompressed_size > largest for at in columns):
-            from keyratio.reading.formats.pages import Unpacker
-
-            is_coded = any("dictionary<" in str(field.type) for field in file.schema_arrow if field.name in names)
-            unpacker = unpacker or Unpacker(source, file.metadata.schema, columns, largest, is_coded=is_coded)
-            if (pages := unpacker.group(group)).unpacked:
-                place = _opened(copy := pa.BufferReader(pa.py_buffer(pages.unpacked))), copy, 0
-        for batch in _group_batches(*place, columns, size, pages):
+        if sizes[group] > largest and (pages := unpacker.group(group)).unpacked:
+            place = _opened(copy := pa.BufferReader(pa.py_buffer(pages.unpacked))), copy, 0
+        for batch in _coalesced(_group_batches(*place, columns, size, pages), size // 4):
             if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):
                 yield part
             if (row := row + len(batch)) >= stop:
                 return
+
+
+def _categories(schema: Any) -> set[str]:
+    return {field.name for field in schema if "dictionary<" in str(field.type)}
+
+
+def _without_large_categories(file: Any, source: Any, unpacker: Unpacker, columns: list[int], largest: int) -> Any:
+    """Each batch of a column that was saved as categories would have a copy of them all."""
+    coded = _categories(schema := file.schema_arrow)
+    owners = {at: file.column_paths[at][0] for at in columns}
+    large = {name for at, name in owners.items() if name in coded and unpacker.largest_dictionary(at) > largest}
+    if not large:
+        return file
+    plain = _opened(pa.BufferReader(unpacker.retyped(pa.schema([])))).schema_arrow
+    mixed = pa.schema([other if own.name in large else own for own, other in zip(schema, plain, strict=True)])
+    return _opened(source, metadata=_opened(pa.BufferReader(unpacker.retyped(mixed))).metadata)
+
+
+def _coalesced(batches: Iterator[Any], least: int) -> Iterator[Any]:
+    """One long string can keep all the batches around it short, and each chunk costs much the same."""
+    held, nbytes = [], 0
+    for batch in batches:
+        held.append(batch)
+        nbytes += batch.get_total_buffer_size() + LEAST_ROW_BYTES * len(batch)
+        if nbytes >= least:
+            yield from _as_one(held)
+            held, nbytes = [], 0
+    yield from _as_one(held)
+
+
+def _as_one(batches: list[Any]) -> list[Any]:
+    with suppress(pa.ArrowException):  # as when dictionaries cannot be unified
+        return [pa.concat_batches(batches, POOL)] if batches[1:] else batches
+    return batches
 
 
 def _group_batches(
