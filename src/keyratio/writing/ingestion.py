@@ -30,8 +30,8 @@ Count = Callable[[list[Visit]], Generator[Outcome]]
 DEFAULT_INTERVAL = 5.0
 _WORK_BETWEEN_COMMITS = 10  # times the last one's cost
 _LISTED_FAILURES = 20
-_FEWEST_FILES = 2000
-_MOST_ROUNDS = 25  # each reads all the bookmarks, so more would make the time quadratic
+_FEWEST_FILES = 1500
+_MOST_ROUNDS = 32  # each reads all the bookmarks, so more would make the time quadratic
 
 
 @dataclass

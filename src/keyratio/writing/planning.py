@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from keyratio.errors import Changed
+from keyratio.kernel.memory import release_freed_memory
 from keyratio.reading import names
 from keyratio.reading.source import Source, Stamp
 from keyratio.settings import Settings
@@ -64,6 +65,8 @@ class Planner:
                 ]
                 sources = [source for source in sources if live_path(source) not in logs]
                 self._plan.round, self._plan.later = Round(unchanged=list(skipped), failed=list(rotating)), []
+            if waiting_their_turn:
+                release_freed_memory()  # the tables of so many files leave holes
             yield self._plan.round
             self._plan.round.visits.clear()  # or the caller would hold them while the next round is planned
 
