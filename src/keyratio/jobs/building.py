@@ -100,7 +100,7 @@ class Builder:
         self._built = Built()
         self._labels: dict[str, int] = {}
         self._filter: Survivors | None = None
-        self._survivors = 0
+        self._survivors = self._files = 0
         self._has_lists = False
         self._gauge, self._understood = Gauge(progress), Understood()
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from keyratio.budget import MB, Budget
 from keyratio.errors import Changed, InputError
-from keyratio.kernel.counting.rows import TOTAL, Rows, hash_ranges, totalled
+from keyratio.kernel.counting.rows import TOTAL, Rows, hash_ranges, table_of
 from keyratio.kernel.counting.slabs import BUCKETS
 from keyratio.labels import LabelIds
 from keyratio.reading.source import Stamp
@@ -76,9 +76,7 @@ def reduce_live(relabelling: Relabelling, parts: Sequence[Part]) -> Part:
 
 
 def reduce_frozen(relabelling: Relabelling, parts: Sequence[Part], floor: int) -> Rows:
-    remainders, labelled = relabelling.combine(parts)
-    promoted = labelled.exceeding(floor)
-    return totalled(remainders.among(promoted), labelled.among(promoted))
+    return table_of(*relabelling.combine(parts), floor)
 
 
 def _summary(result: Share | InputError) -> Shard | InputError:

@@ -38,7 +38,7 @@ def rows_in(view: View, snapshot: Snapshot, tokens: Tokens, floor: int) -> tuple
 
 
 def _promoted(rows: Rows, floor: int) -> Rows:
-    return rows.among(rows.exceeding(floor)) if floor >= 0 else rows
+    return rows.promoted(floor) if floor >= 0 else rows
 
 
 def _weights(view: View, snapshot: Snapshot, tokens: Tokens, floor: int, name: object, weigh: Weigh) -> Weights:

@@ -40,6 +40,7 @@ def find_sources(paths: Paths, reading: Reading, failed: dict[str, str] | None =
     """
     sources: dict[object, Source] = {}
     problems = {} if failed is None else failed
+    needs_folders = reading.label_from or reading.where or reading.time_field
     for path in _listed(paths):
         is_empty = True
         for found in _find(path, reading):
@@ -47,10 +48,9 @@ def find_sources(paths: Paths, reading: Reading, failed: dict[str, str] | None =
             try:
                 if found.error or found.stamp is None:
                     raise unreadable(found.error or OSError())
-                above = os.path.dirname(_as_named(found.path, found.path))
+                above = os.path.dirname(_as_named(found.path, found.path)) if needs_folders else ""
                 folder = os.path.basename(os.path.abspath(above)) if reading.label_from else ""
-                asked = above if reading.where or reading.time_field else ""
-                if own := _reading_in(reading, found.within.rpartition("/")[0], asked, folder):
+                if own := _reading_in(reading, found.within.rpartition("/")[0], above, folder):
                     sources.setdefault(
                         found.identity, Source(found.path, own, found.real, found.stamp, not found.within)
                     )

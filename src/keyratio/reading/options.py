@@ -265,7 +265,7 @@ class Reading:
 
 @lru_cache(64)
 def _restored(**chosen: Any) -> Reading:
-    """The same object for many files, which lets them be parsed together."""
+    """Most files share their options, which are then checked and hashed once."""
     return Reading(**chosen, skip_bad=True)
 
 

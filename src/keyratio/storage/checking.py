@@ -13,7 +13,7 @@ import numpy as np
 from keyratio.budget import MB, Budget
 from keyratio.children import ChildCrashed, ChildFailed, run_in_child
 from keyratio.errors import Error
-from keyratio.kernel.counting.rows import TOTAL, Rows, merge, totalled
+from keyratio.kernel.counting.rows import TOTAL, Rows, merge, table_of, totalled
 from keyratio.storage.capping import sketch_ranges
 from keyratio.storage.connection import Connection
 from keyratio.storage.manifest import CHECKPOINTS, FILES, KINDS, LABELLED, TABLE, UNLISTED
@@ -62,7 +62,8 @@ def _problems(snapshot: Snapshot) -> set[str]:
     manifest = snapshot.manifest
     problems, promoted, stored = set(), 0, np.zeros(manifest.label_limit, np.int64)
     snapshot.folded(np.array([low for low, _ in sketch_ranges(manifest)], np.uint64))
-    is_known = np.isin(np.arange(1 << 16), list(manifest.totals))
+    is_known = np.zeros(1 << 16, np.bool_)
+    is_known[list(manifest.totals)] = True
     ranges = (
         (snapshot.loader(TABLE, *ends), snapshot.remainders(*ends), snapshot.loader(LABELLED, *ends))
         for ends in ranges_for(manifest.nbytes(*KINDS), 4 * MB)
@@ -74,8 +75,7 @@ def _problems(snapshot: Snapshot) -> set[str]:
         if (table.by_key(np.maximum, table.counts) > table.under(TOTAL)).any():
             problems.add("a key's count under a label exceeds its total")
         if manifest.exact and not (manifest.frozen or manifest.is_window):
-            above = labelled.exceeding(manifest.settings.floor)
-            expected = totalled(remainders.among(above), labelled.among(above))
+            expected = table_of(remainders, labelled, manifest.settings.floor)
             if len(merge([table, expected.negated()])) or table.text.tobytes() != expected.text.tobytes():
                 problems.add("the table and the ledger disagree")
         return len(table.firsts), table if manifest.frozen else totalled(remainders, labelled)

@@ -40,7 +40,7 @@ def freeze(
         draft = Draft(target, budget)
         draft.manifest = replace(snapshot.manifest.without_runs(), settings=settings, frozen=True)
         parts = snapshot.scan(settings.floor, budget.step)
-        draft.write_run(TABLE, ((*bounds, rows.among(rows.exceeding(settings.floor))) for bounds, rows in parts))
+        draft.write_run(TABLE, ((*bounds, rows.promoted(settings.floor)) for bounds, rows in parts))
         draft.publish(is_copy=True)
 
 

@@ -18,7 +18,7 @@ def table_change(snapshot: Snapshot, remainders: Rows, labelled: Rows, low: int,
     peaks = labelled.per_key(greatest=True).without(known)
     hopeful = _hopeful(snapshot, peaks.take(peaks.counts > 0))
     candidates = merge([snapshot.select(LABELLED, hopeful), labelled.among(hopeful)])
-    promoted = snapshot.with_totals(candidates.among(candidates.exceeding(floor)), remainders)
+    promoted = snapshot.with_totals(candidates.promoted(floor), remainders)
 
     mended, lost = Rows.allocate(0), 0
     if len(fallen := distinct(update.keys[update.counts < 0])):  # counts were taken back

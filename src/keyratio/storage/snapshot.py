@@ -186,7 +186,7 @@ class Snapshot:
     def from_ledger(self, low: int, high: int, floor: int) -> Rows:
         """The rows that the table would hold if counts above `floor` were promoted."""
         labelled = merge(hopeful_rows(self._ranges(self.manifest.runs[LABELLED], low, high), low, high, floor))
-        return self.with_totals(labelled.among(labelled.exceeding(floor)))
+        return self.with_totals(labelled.promoted(floor))
 
     def _is_in_table(self, floor: int) -> bool:
         return floor >= self.manifest.settings.floor and not self.manifest.is_window

@@ -124,6 +124,10 @@ class Rows:
             text,
         )
 
+    def promoted(self, floor: int) -> Rows:
+        """All the rows of the keys that are `exceeding` the floor."""
+        return self.among(self.exceeding(floor))
+
     def exceeding(self, floor: int) -> Keys:
         """The keys with a count above `floor` under some label."""
         above = Rows(self.keys, self.counts).take((self.counts > floor) & (self.labels != TOTAL))
@@ -177,6 +181,12 @@ def totalled(remainders: Rows, labelled: Rows) -> Rows:
     out = Rows.allocate(len(totals) + len(labelled))
     merging.interleave(totals, labelled, out)
     return replace(out, text=labelled.text)
+
+
+def table_of(remainders: Rows, labelled: Rows, floor: int) -> Rows:
+    """The table that belongs to a whole range of the ledger."""
+    keys = labelled.exceeding(floor)
+    return totalled(remainders.among(keys), labelled.among(keys))
 
 
 def hash_ranges(count: int) -> list[tuple[int, int]]:

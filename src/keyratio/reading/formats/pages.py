@@ -182,8 +182,13 @@ def _ending(footer: Struct) -> bytes:
     return (data := bytes(footer)) + len(data).to_bytes(4, "little") + b"PAR1"
 
 
+def _encoding_field(header: Struct) -> tuple[Struct, int]:
+    return (header[_V2], _V2_ENCODING) if _V2 in header else (header[_V1], _V1_ENCODING)
+
+
 def _encoding(header: Struct) -> int:
-    return int(header[_V2][_V2_ENCODING] if _V2 in header else header[_V1][_V1_ENCODING])
+    layout, field = _encoding_field(header)
+    return int(layout[field])
 
 
 def _values(header: Struct) -> int:
@@ -231,7 +236,7 @@ def _written_out(pages: list[_Page], column: Any) -> list[_Page] | None:
         return None
     for at, size, changed in changes:
         pages[at], header = changed, changed.header
-        layout, field = (header[_V2], _V2_ENCODING) if _V2 in header else (header[_V1], _V1_ENCODING)
+        layout, field = _encoding_field(header)
         layout[field], header[_BYTES] = _PLAIN, size
     return pages
 
