@@ -330,7 +330,7 @@ def test_stockmark(corpora, new_store):
     path, store, model = corpora / "stockmark-ja/ner.json", new_store(tokenizer="chars"), Model(tokenizer="chars")
     batches = batches_of(path)
     assert sum(batch.texts.size for batch in batches) == 5343
-    assert sum(len(bytes(batch.texts.strings.data).decode()) for batch in batches) == 308374
+    assert sum(len(piece.decode()) for batch in batches for piece in batch.texts.strings.each()) == 308374
     assert sum(batch.tags[mark][0] == "<" for batch in batches for mark in batch.marks if mark >= 0) == 13185
     for record in json.loads(path.read_text()):
         model.add(record["text"])

@@ -18,7 +18,7 @@ from keyratio.kernel.text import feeding
 from keyratio.kernel.text.tokens import Tokens
 from keyratio.labels import Label, Labels, label_names
 from keyratio.reading.feeding import TagCodes
-from keyratio.reading.fields import unequal_tags
+from keyratio.reading.mentions import unequal_tags
 from keyratio.reading.options import Reading, check_contexts
 from keyratio.reading.records import Frequencies, python_chunks
 from keyratio.reading.source import NO_STAMP, Source

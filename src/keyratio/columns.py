@@ -41,6 +41,10 @@ class Strings(NamedTuple):
         return cls(b"".join(encoded), bounds[:-1], bounds[1:])
 
     @classmethod
+    def empty(cls, count: int) -> Strings:
+        return cls(b"", *np.zeros((2, count), np.int64))
+
+    @classmethod
     def joined(cls, parts: Sequence[Strings]) -> Strings:
         datas = [np.frombuffer(part.data, np.uint8) for part in parts]
         shifts = bounds_of(np.array(list(map(len, datas))))
@@ -60,6 +64,16 @@ class Strings(NamedTuple):
     def take(self, indices: NDArray[Any]) -> Strings:
         """An index of -1 gives an empty string."""
         return type(self)(self.data, *(np.append(ends, 0)[indices] for ends in self[1:]))
+
+    def replaced(self, places: Integers, new: Strings) -> Strings:
+        data, starts, stops = Strings.joined([self, new])
+        count = len(self.starts)
+        starts[places], stops[places] = starts[count:], stops[count:]
+        return Strings(data, starts[:count], stops[:count])
+
+    def bytes_at(self, places: Integers) -> NDArray[np.uint8]:
+        """Any byte, for a place outside the data."""
+        return np.frombuffer(self.data if len(self.data) else b"\0", np.uint8).take(places, mode="clip")
 
     def each(self) -> Iterator[bytes]:
         data = memoryview(self.data)
@@ -146,6 +160,10 @@ class Texts(NamedTuple):
         return len(self.bounds) - 1
 
     @classmethod
+    def empty(cls, count: int) -> Texts:
+        return cls(Strings.empty(0), np.empty(0, np.uint8), np.zeros(count + 1, np.int64))
+
+    @classmethod
     def of_strings(cls, strings: Strings) -> Texts:
         return cls(strings, np.full(len(strings.starts), TEXT, np.uint8), np.arange(len(strings.starts) + 1))
 
@@ -171,17 +189,6 @@ class Texts(NamedTuple):
     def of_packer(cls, packer: Packer, faults: Faults) -> Texts:
         data, offsets, kinds, bounds = packer.columns(faults)
         return cls(Strings(data, offsets[:-1], offsets[1:]), kinds, bounds)
-
-    @classmethod
-    def of_arrow(cls, array: Any, faults: Faults) -> Texts:
-        items, bounds = unnested(array) if is_list(array) else (array, None)
-        if items.type.num_fields or (bounds is not None and "float" in str(items.type).replace("double", "float")):
-            raise BadRecord(f"the text must be a string or a list of tokens, not {array.type}; check --text-field")
-        if bounds is None:
-            return cls.of_strings(Strings.of_arrow(items))
-        for record in owners(bounds, np.flatnonzero(~is_valid(items))) if items.null_count else ():
-            faults[record] = BadRecord("a token must be a string, not None; convert it with str()")
-        return cls.of_tokens(Strings.of_arrow(items), bounds)
 
 
 class Coded(NamedTuple):
@@ -296,15 +303,15 @@ def cells(column: Iterable[Any]) -> Iterator[Any]:
     )
 
 
-def whole_column(column: Iterable[Any]) -> list[Any] | Texts:
-    reader = Column(column)
-    values = reader.take(sys.maxsize // 2)
-    return list(values) if reader.values else Texts.of_arrow(as_arrow(values), {})
+def whole_column(column: Iterable[Any]) -> Any:
+    """A list, or an Arrow array."""
+    values = Column(column).take(sys.maxsize // 2)
+    return values if isinstance(values, list) else as_arrow(values)
 
 
 def coded_column(column: Iterable[Any]) -> Coded:
-    values = Column(column).take(sys.maxsize // 2)
-    return Coded.of_values(values) if isinstance(values, list) else Coded.of_arrow(as_arrow(values))
+    values = whole_column(column)
+    return Coded.of_values(values) if isinstance(values, list) else Coded.of_arrow(values)
 
 
 def as_text(document: Any) -> Text:

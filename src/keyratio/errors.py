@@ -62,6 +62,10 @@ def bad_character(error: UnicodeEncodeError) -> BadRecord:
     return BadRecord(f"the text holds U+{code:04X}, half of a surrogate pair; repair or remove it")
 
 
+def bad_token(token: object) -> BadRecord:
+    return BadRecord(f"a token must be a string or an integer, not {token!r:.40}; convert it with str()")
+
+
 def import_extra(module: str, extra: str = "") -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -90,7 +90,7 @@ class Frame:
         """With a column for each field of the objects too."""
         if isinstance(self.objects, JsonStrings):
             members = Members(self.objects)
-            return {name: JsonStrings(*members.column([name])) for name in members.names} | self.columns
+            return {name: JsonStrings(*members.column(name)) for name in members.names} | self.columns
         objects = self.objects or []
         return {name: [one.get(name) for one in objects] for name in self.names if name not in self.columns} | (
             self.columns

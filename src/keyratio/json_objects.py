@@ -18,8 +18,8 @@ raw_decode = json.JSONDecoder(strict=False).raw_decode
 def json_value(raw: str) -> Any:
     """A JSON value, or its fault."""
     try:
-        value, end = raw_decode(text := raw.lstrip("\ufeff").strip())
-        if text[end:] not in ("", ","):
+        value, end = raw_decode(text := raw.strip(" \t\r\n"))
+        if text[end:]:
             raise json.JSONDecodeError("Extra data", text, end)
         return value
     except json.JSONDecodeError as error:
@@ -36,23 +36,15 @@ class Members:
     def __init__(self, objects: Strings) -> None:
         (self._owners, *ends), self.others = boundaries.members(objects)
         self._count, self._values = len(objects.starts), Strings(objects.data, *ends[2:])
-        self._codes, names = number_strings(Strings(objects.data, *ends[:2]))
-        self.names = tuple(str(json_value(decoded(name))) for name in names)
+        self._codes, spellings = number_strings(Strings(objects.data, *ends[:2]))
+        self._spelled: dict[str, list[int]] = {}  # escapes can spell one name in several ways
+        for code, spelling in enumerate(spellings):
+            self._spelled.setdefault(str(json_value(decoded(spelling))), []).append(code)
+        self.names = tuple(self._spelled)
 
-    def without_nans(self) -> Any:
-        """The data, with an empty string for each NaN, which Python writes for a missing value and Arrow refuses."""
-        data, starts, stops = np.frombuffer(self._values.data, np.uint8), *self._values[1:]
-        nans = starts[(stops - starts == 3) & (data[starts] == ord("N"))]
-        data = data.copy() if len(nans) else data
-        for at, character in enumerate(b'"" ' if len(nans) else b""):
-            data[nans + at] = character
-        return data
-
-    def column(self, path: list[str]) -> Strings:
+    def column(self, name: str) -> Strings:
         """The values as they are written; empty where an object has none."""
+        chosen = np.flatnonzero(np.isin(self._codes, self._spelled.get(name, [])))
         places = np.full(self._count, -1)
-        if path and path[0] in self.names:
-            chosen = np.flatnonzero(self._codes == self.names.index(path[0]))
-            places[self._owners[chosen]] = chosen
-        values = self._values.take(places)
-        return Members(values).column(path[1:]) if path[1:] else values
+        places[self._owners[chosen]] = chosen
+        return self._values.take(places)

@@ -99,8 +99,7 @@ def _for_kernel(before: bytes, cells: _Cells, spell: Callable[[Any], str]) -> tu
 
 def _cells(column: Any, for_json: bool) -> _Cells:
     if isinstance(column, list):
-        nowhere = np.zeros(len(column), np.int64)
-        return _Cells(TEXT, Strings(b"", nowhere, nowhere), np.arange(len(column)), column)
+        return _Cells(TEXT, Strings.empty(len(column)), np.arange(len(column)), column)
     if isinstance(column, np.ndarray):
         strings = Strings(*digits(column.astype(np.int64))) if column.dtype.kind in "iu" else None
         return _Cells(VERBATIM, strings, np.empty(0, np.int64), []) if strings else _floats(column, for_json)

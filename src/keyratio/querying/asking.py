@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 import numpy as np
 
 from keyratio.budget import Budget
-from keyratio.columns import Text, cells, coded_column, whole_column
+from keyratio.columns import Faults, Text, cells, coded_column, whole_column
 from keyratio.errors import BadRecord, UsageError
 from keyratio.estimators import DEFAULT_LAM
 from keyratio.labels import Label, is_missing
@@ -21,6 +21,7 @@ from keyratio.querying.view import Counts, View
 from keyratio.settings import take
 from keyratio.storage.connection import Connection, StrPath
 from keyratio.storage.snapshot import Snapshot
+from keyratio.values import ArrowValues
 
 # Start-up is most of a look-up's time, so what only some methods need is imported by them.
 if TYPE_CHECKING:
@@ -119,6 +120,10 @@ class Asking:
             raise UsageError("give either one label for all the keys, or labels=... with one for each")
         column = keys.tolist() if isinstance(keys, np.ndarray) else keys
         listed = column if type(column) is list else whole_column(column)
+        if not isinstance(listed, list):
+            listed = ArrowValues(listed).texts(faults := Faults())
+            for fault in faults.values():
+                raise fault
         asked, own = Query.of(label, query), None if labels is None else coded_column(labels)
 
         def answer(view: View, snapshot: Snapshot) -> Scores:

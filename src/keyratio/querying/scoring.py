@@ -60,7 +60,7 @@ class _Judge:
 
         def work(documents: Documents) -> Frame:
             columns, is_wanted = judge(documents)
-            is_wanted = is_wanted & np.isin(documents.places, documents.records.blanks, invert=True)
+            is_wanted = np.broadcast_to(is_wanted, len(documents.places))
             results = Frame(len(is_wanted), columns).take(np.flatnonzero(is_wanted))
             return documents.records.own_fields(documents.source.name_shown, documents.places[is_wanted]).with_columns(
                 results.columns

@@ -31,8 +31,8 @@ _SCALES = [(1e8, 8e9, 1), (1e12, 8e12, 10**3), (1e15, 8e15, 10**6), (1e18, 8e18,
 def set_periods(records: Records, reading: Reading) -> None:
     """A record whose time cannot be read becomes a bad one, unless it is left out anyway."""
     assert reading.per
-    times = [None] * records.texts.size if records.times is None else records.times
-    hours = None if reading.time_format or isinstance(times, list) else _at_once(times)
+    times = Strings.empty(records.texts.size) if records.times is None else records.times
+    hours = None if reading.time_format else _at_once(times)
     if hours is None:
         coded = _distinct(times)
         hours = np.array([_hour(value, reading.time_format) for value in coded.values], np.int64)[coded.codes]
@@ -87,9 +87,7 @@ def _values(array: Any, kind: Any) -> Any:
 def _distinct(times: Any) -> Coded:
     if isinstance(times, Strings):
         return Coded.of_strings(times)
-    if not isinstance(times, list):
-        is_time = pa.types.is_timestamp(times.type)
-        times = (times.cast(pa.timestamp("us"), safe=False) if is_time else times).to_pylist()
+    times = (times.cast(pa.timestamp("us"), safe=False) if pa.types.is_timestamp(times.type) else times).to_pylist()
     return Coded(np.arange(len(times), dtype=np.int32), np.arange(len(times) + 1), times)
 
 

@@ -15,6 +15,7 @@ from keyratio.frames import Frame
 from keyratio.kernel.counting.rows import Integers, Rows
 from keyratio.kernel.text.strings import Packer
 from keyratio.reading.stream import Position
+from keyratio.values import ArrowValues
 
 MAX_RECORD = 16 << 20
 
@@ -42,7 +43,6 @@ class Records:
     earlier: tuple[Sequence[str], object] | None = None  # for a piece of a line: the tokens before it, and its keys met
     frequencies: Frequencies | None = None
     fields: Callable[[], Frame] | None = None  # all that the records hold
-    blanks: Sequence[int] = ()  # lines that hold no record
     as_written: Strings | None = None  # plain text, with the line ends that `texts` may have lost
     lines_into: Callable[[int, int], int] = lambda record, string: 0  # from a record's first line to a string's
     singly: Callable[[], Records] | None = None  # if many lines stand as one record: the same, one by one
@@ -51,7 +51,7 @@ class Records:
     format: str = ""
     used: dict[str, str] = field(default_factory=dict)  # by option: the field that it led to, given or not
     notes: list[str] = field(default_factory=list)
-    times: Any = None  # Strings, an Arrow array or a list
+    times: Any = None  # Strings, or an Arrow array
     periods: Coded | None = None  # their names, in order
 
     def is_blank(self, record: int) -> bool:
@@ -73,7 +73,7 @@ class Records:
     @classmethod
     def of_faults(cls, faults: Sequence[tuple[int, BadRecord]]) -> Records:
         """Empty records, given each one's line."""
-        texts = Texts.of_packer(Packer(), {})._replace(bounds=np.zeros(len(faults) + 1, np.int64))
+        texts = Texts.empty(len(faults))
         return cls(texts, lambda record: faults[record][0], dict(enumerate(fault for _, fault in faults)))
 
 
@@ -123,7 +123,7 @@ def python_chunks(documents: Iterable[Any], labels: Iterable[Any] | None, size: 
                 else Coded.of_arrow(as_arrow(own))
             )
             found = (
-                Texts.of_packer(part, faults) if isinstance(part, Packer) else Texts.of_arrow(as_arrow(part), faults)
+                Texts.of_packer(part, faults) if isinstance(part, Packer) else ArrowValues(as_arrow(part)).texts(faults)
             )
             return Records(found, first.__add__, faults, coded)
 

@@ -16,7 +16,7 @@ from keyratio.columns import decoded
 from keyratio.errors import BadRecord, InputError
 from keyratio.kernel.text.feeding import TOKEN
 from keyratio.labels import label_names
-from keyratio.reading.fields import are_tags
+from keyratio.reading.mentions import are_tags
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records
 from keyratio.reading.source import Source

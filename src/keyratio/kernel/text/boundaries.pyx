@@ -208,7 +208,7 @@ def values(const u8[::1] data, bint final):
 def members(strings):
     """For each member of JSON objects: the object's index, and the start and stop of its name and its value.
 
-    Also gives the number of strings that are not just one object.
+    Also gives the number of strings that are not just one value.
     """
     cdef Memory found = Memory()
     cdef const u8[::1] data = strings.data
@@ -222,7 +222,10 @@ def members(strings):
         for i in range(starts.shape[0]):
             end = base + stops[i]
             p = after_gap(base + starts[i], end, 32)
-            p = after_gap(p + 1, end, 32) if p < end and p[0] == b"{" else NULL
+            if p == end or p[0] != b"{":
+                others += p == end or value_end(p, end) != end
+                continue
+            p = after_gap(p + 1, end, 32)
             while p and p < end and p[0] == b'"':
                 row[0], row[1], p = i, p - base, string_end(p + 1, end)
                 if p:
@@ -233,3 +236,58 @@ def members(strings):
                     append(found, row, sizeof(row))
             others += not (p and p < end and p[0] == b"}" and after_gap(p + 1, end, 32) == end)
     return table_of(found, 5), others
+
+
+def items(strings):
+    """The start and stop of each item of JSON arrays, and where each array's begin. Other values are their own item."""
+    cdef Memory found = Memory()
+    cdef const u8[::1] data = strings.data
+    cdef const i64[::1] starts = strings.starts, stops = strings.stops
+    cdef const u8* base = &data[0]
+    cdef const u8* p
+    cdef const u8* end
+    cdef const u8* stop
+    bounds = np.zeros(len(starts) + 1, np.int64)
+    cdef i64[::1] counts = bounds
+    cdef Py_ssize_t i
+    cdef i64[2] row
+    with nogil:
+        for i in range(starts.shape[0]):
+            p, end = base + starts[i], base + stops[i]
+            if p == end or p[0] != b"[":
+                row[0], row[1], p = starts[i], stops[i], end
+                append(found, row, sizeof(row))
+            else:
+                p = after_gap(p + 1, end, 32)
+            while p < end:
+                stop = value_end(p, end)
+                if not stop or stop == p:
+                    break
+                row[0], row[1], p = p - base, stop - base, after_gap(stop, end, b",")
+                append(found, row, sizeof(row))
+            counts[i + 1] = found.size // sizeof(row)
+    return table_of(found, 2), bounds
+
+
+def value_lines(const u8[::1] data):
+    """The start, stop and number of each line that is not blank, without a BOM, spaces or a comma around it."""
+    cdef Memory found = Memory()
+    cdef const u8* base = &data[0]
+    cdef const u8* end = base + len(data)
+    cdef const u8* p = base
+    cdef const u8* start
+    cdef const u8* stop
+    cdef i64[3] row
+    row[2] = 0
+    with nogil:
+        while p < end:
+            stop = find_any(p, end, 10, 13, 10)
+            start, p = p + 3 * (stop - p >= 3 and not memcmp(p, b"\xef\xbb\xbf", 3)), after_line_end(stop, end)
+            while start < stop and is_space(start[0]):
+                start += 1
+            while start < stop and (is_space(stop[-1]) or stop[-1] == b","):
+                stop -= 1
+            row[0], row[1] = start - base, stop - base
+            append(found, row, sizeof(row) * (start < stop))
+            row[2] += 1
+    return table_of(found, 3)

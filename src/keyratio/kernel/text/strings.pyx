@@ -79,7 +79,7 @@ cdef class Packer:
     def __len__(self):
         return self.bounds.size // 8 - 1
 
-    cpdef int add_string(self, object text, u8 kind) except -1:
+    cdef int add_string(self, object text, u8 kind) except -1:
         if not PyUnicode_Check(text):
             text = spelled_token(text)
         cdef Characters place = Characters(PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), 0)
@@ -89,10 +89,10 @@ cdef class Packer:
         append(self.places, &place, sizeof(place))
         return append(self.kinds, &kind, 1)
 
-    cpdef int end_record(self) except -1:
+    cdef int end_record(self) except -1:
         return append(self.bounds, &self.kinds.size, 8)
 
-    cpdef int drop_record(self) except -1:
+    cdef int drop_record(self) except -1:
         """Leave empty the record that was begun."""
         self.kinds.size = (<i64*>self.bounds.data)[len(self)]
         self.places.size = self.kinds.size * sizeof(Characters)
@@ -204,19 +204,25 @@ def number_strings(strings):
     return codes, [text[starts[firsts[i]]:stops[firsts[i]]] for i in range(distinct)]
 
 
-def joined(strings, bytes separator):
-    """The strings, each followed by the separator."""
+def joined(strings, bytes separator, bytes opening=b"", bytes closing=b""):
+    """The strings, each followed by the separator, between an opening and a closing."""
     cdef const u8[::1] data = strings.data
     cdef const i64[::1] starts = strings.starts, stops = strings.stops
     cdef Memory memory = Memory()
     cdef const u8* between = separator
     cdef Py_ssize_t gap = len(separator), i, size
     cdef u8* out
+    append(memory, <const u8*>opening, len(opening))
     with nogil:
+        size = 0
+        for i in range(starts.shape[0]):
+            size += stops[i] - starts[i] + gap
+        memory.grow(memory.size + size + 64)
         for i in range(starts.shape[0]):
             size = stops[i] - starts[i]
             out = reserve(memory, size + gap)
             memcpy(out, &data[0] + starts[i], size)
             memcpy(out + size, between, gap)
             memory.size += size + gap
+    append(memory, <const u8*>closing, len(closing))
     return memory.array(np.uint8)

@@ -12,7 +12,7 @@ from keyratio.kernel.text.unicode cimport clean, is_newline
 
 from numbers import Integral
 
-from keyratio.errors import BadRecord, bad_character
+from keyratio.errors import BadRecord, bad_character, bad_token
 from keyratio.kernel.text.splitting import TOKENIZERS
 
 cdef extern from "Python.h":
@@ -38,7 +38,7 @@ def spelled_token(token):
     """An integer is the same token as its digits."""
     if type(token) is int or (isinstance(token, Integral) and not isinstance(token, bool)):
         return str(int(token))
-    raise BadRecord(f"a token must be a string or an integer, not {token!r:.40}; convert it with str()")
+    raise bad_token(token)
 
 
 cdef bytes encoded(text):

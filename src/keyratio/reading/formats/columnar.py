@@ -15,10 +15,12 @@ import pyarrow as pa
 from keyratio.columns import arrow_bytes
 from keyratio.errors import BadRecord
 from keyratio.frames import Frame
-from keyratio.reading import fields, objects
+from keyratio.reading import fields
+from keyratio.reading.assembling import records_of
 from keyratio.reading.formats import Format
 from keyratio.reading.records import Chunk, Records
 from keyratio.reading.stream import Position
+from keyratio.values import ArrowValues, Table
 
 if TYPE_CHECKING:
     from keyratio.reading.reader import Reader
@@ -65,7 +67,7 @@ class Columnar(Format):
         try:
             schema, count, batches = self.open(pa.BufferReader(stream.head) if whole.end == len(stream.head) else file)
             paths = fields.require_paths(tuple(schema.names), self.reading)
-            names = schema.names if reader.whole_records else list({path[0] for path in paths.all})
+            names = schema.names if reader.whole_records else paths.columns
             stop = reader.stop.line if reader.stop else count + 1
             for batch in () if reader.skimming else batches(names, row - 1, stop - 1, 3 * reader.size):
                 load, row = partial(self._records, schema, paths, batch, row), row + len(batch)
@@ -111,20 +113,10 @@ class Columnar(Format):
             )
 
         def named(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return [named(int(item)) for item in value]
             return value if type(value) is not int or value >= len(classes) else classes[value] if value >= 0 else None
 
-        try:
-            spans = fields.arrow_column(batch, paths.spans)[0]
-            if spans is not None and (reading.spans_field or spans.type.num_fields):
-                raise BadRecord("spans take a record at a time")
-            records = fields.arrow_records(batch, paths, fields.arrow_coded(batch, paths.label), line.__add__, reading)
-            fields.keep_where(
-                records, {name: fields.arrow_coded(batch, path) for name, path in paths.where.items()}, reading
-            )
-        except BadRecord:
-            records = objects.python_records(_fields(batch).dicts(), line.__add__, reading)
+        table = Table({name: ArrowValues(batch.column(name)) for name in paths.columns}, len(batch))
+        records = records_of(table, table.names, {}, line.__add__, reading)
         if classes and reading.class_names and records.labels:
             records.labels = records.labels._replace(values=list(map(named, records.labels.values)))
             records.used["class_names"] = ""

@@ -11,7 +11,7 @@ from keyratio.columns import Coded, Strings, Texts
 from keyratio.errors import BadRecord
 from keyratio.frames import Frame
 from keyratio.kernel.text import boundaries
-from keyratio.reading import fields
+from keyratio.reading.assembling import keep_where
 from keyratio.reading.formats import Dialect, Format
 from keyratio.reading.options import Reading
 from keyratio.reading.patterns import Pattern, without_colours
@@ -68,7 +68,7 @@ class Patterned(Format):
         }
         if "text" not in groups and not reading.text_fields and (spare := sorted(groups.keys() - known)):
             records.notes.append(f"the pattern has no group 'text', so whole lines are counted, and not {spare[0]!r}")
-        fields.keep_where(records, {name: Coded.of_strings(groups[name]) for name in reading.conditions}, reading)
+        keep_where(records, {name: Coded.of_strings(groups[name]) for name in reading.conditions}, reading)
         records.fields = lambda: Frame(len(matches), {"line": np.arange(len(matches)) + line, "text": lines} | groups)
         return records
 

@@ -5,33 +5,32 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keyratio.columns import Coded, Faults, Strings, as_arrow, decoded
+from keyratio.columns import Faults, Strings, as_arrow, decoded
 from keyratio.errors import BadRecord
 from keyratio.frames import Frame
 from keyratio.kernel.text import boundaries
 from keyratio.kernel.text.boundaries import MISQUOTED, PLAIN, SPARE
 from keyratio.kernel.text.strings import joined
 from keyratio.labels import typed_cell
-from keyratio.reading import fields, objects
+from keyratio.reading import fields
+from keyratio.reading.assembling import records_of
 from keyratio.reading.formats import Dialect, Format, last_line_end
+from keyratio.reading.formats.cells import may_be_lists, with_lists
 from keyratio.reading.lookalikes import likeliest_text
 from keyratio.reading.options import Reading, plain
 from keyratio.reading.records import MAX_RECORD, Records
+from keyratio.values import LIST, NULL, ArrowValues, Table, Values
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_ROWS = 30
 _UNQUOTED = "some quotes were read as text, since their lines are whole rows; if they do enclose cells, save it as CSV"
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _LIST_OPENS = re.compile(rb"""\[(?:['"\]{[]|np\.|[ \d-]*\d[ ,\]])""")
-_ITEM = re.compile(rf"{_QUOTED.pattern}|\S+")
-_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED.pattern}|[-\d.]+)\)|{_QUOTED.pattern}")
 
 
 class TableRow(NamedTuple):
@@ -115,13 +114,13 @@ class Delimited(Rows):
         dialect = {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
         if not _LIST_OPENS.search(head, start, start + 4096) and head.find(b"('", start, start + 4096) < 0:
             return dialect
-        lists, seen = {path[0] for path in paths.all if path != paths.label}, set[str]()
-        for row in islice(rows_of(head[start:], separator), HEADER_SEARCH_ROWS):
-            cells = {name: cell for name, cell in zip(names, row.cells, strict=False) if cell and name in lists}
-            seen |= cells.keys()
-            if not (lists := lists - {name for name, cell in cells.items() if _as_list(cell) is cell}):
-                break
-        return dialect | ({"lists": sorted(lists & seen)} if lists & seen else {})
+        rows, lists = list(islice(rows_of(head[start:], separator), HEADER_SEARCH_ROWS)), []
+        for name in sorted({path[0] for path in paths.texts.values()}):
+            column = Strings.of([row.cells[names.index(name)] for row in rows if len(row.cells) >= len(names)])
+            shapes = with_lists(column, cut_short := Faults()).shapes
+            shapes[list(cut_short)] = LIST
+            lists += [name] * ({*shapes.tolist()} - {NULL} == {LIST})
+        return dialect | ({"lists": lists} if lists else {})
 
     def can_join(self, data: bytes) -> bool:
         return b'"' not in data or bool(self.scan(data, final=True)[0][2].max(initial=0) < MISQUOTED)
@@ -140,31 +139,24 @@ class Delimited(Rows):
         if not len(kinds):
             return Records.of_faults([])
         names = self.dialect["names"]
-        paths = fields.find_paths(tuple(names), self.reading)
-        used = list(dict.fromkeys(path[0] for path in paths.all))
-        table = self._read(tidy, list(map(names.index, used))).rename_columns(used)
-
-        def coded(path: fields.Path) -> Coded | None:
-            return Coded.of_strings(Strings.of_arrow(as_arrow(table.column(path[0]))), _label_cell) if path else None
-
-        try:
-            if "lists" in self.dialect:
-                raise BadRecord("cells that hold lists take a record at a time")
-            records = fields.arrow_records(
-                table, paths._replace(tags=[], spans=[]), coded(paths.label), line_of, self.reading
-            )
-            records.times = records.times and Strings.of_arrow(records.times)
-            fields.keep_where(records, {name: coded(path) for name, path in paths.where.items()}, self.reading)
-        except BadRecord:
-            records = objects.python_records(self._typed(tidy, paths), line_of, self.reading)
-        records.faults |= faults
+        paths = fields.require_paths(tuple(names), self.reading)
+        arrays = map(as_arrow, self._read(tidy, list(map(names.index, paths.columns))).columns)
+        columns = {name: self._values(name, next(arrays), paths, faults) for name in paths.columns}
+        table = Table(columns, len(kinds))
+        records = records_of(table, table.names, faults, line_of, self.reading, typed_cell)
         if self.dialect["separator"] == "\t" and (kinds == MISQUOTED).any():
             records.notes.append(_UNQUOTED)
-        if records.is_left_out is not None:
-            records.is_left_out[list(faults)] = False
         records.used |= {"separator": self.dialect["separator"]} | ({} if self.reading.header else {"header": ""})
-        records.fields = records.fields or partial(self._fields, tidy)
+        records.fields = partial(self._fields, tidy)
         return records
+
+    def _values(self, name: str, array: Any, paths: fields.FieldPaths, faults: Faults) -> Values:
+        """A text may look like a list, so its whole column decides. In the others, each cell does."""
+        if name in self.dialect.get("lists", ()) or [name] in (paths.tags[:1], paths.spans[:1]):
+            return with_lists(Strings.of_arrow(array), faults)
+        if any(name == path[0] for path in paths.texts.values()) or not may_be_lists(Strings.of_arrow(array)).any():
+            return ArrowValues(array)
+        return with_lists(Strings.of_arrow(array), faults)
 
     def _read(self, rows: Any, columns: list[int]) -> Any:
         import pyarrow as pa
@@ -195,10 +187,7 @@ class Delimited(Rows):
                 )
             cells = [*([] if at in faults else cells[:width]), *[""] * width][:width]
             rewritten.append(separator.join('"' + cell.replace('"', '""') + '"' for cell in cells))
-        added = [row.encode("utf-8", "surrogateescape") for row in rewritten]
-        starts, stops, ends = rows.starts.copy(), rows.stops.copy(), np.cumsum([len(rows.data), *map(len, added)])
-        starts[untidy], stops[untidy] = ends[:-1], ends[1:]
-        return joined(Strings(b"".join([rows.data, *added]), starts, stops), b"\n")
+        return joined(rows.replaced(untidy, Strings.of(rewritten)), b"\n")
 
     def _fields(self, rows: Any) -> Frame:
         """Columns past the last name are kept if they hold anything."""
@@ -207,15 +196,6 @@ class Delimited(Rows):
         while len(columns) > len(names) and np.array_equal(columns[-1].starts, columns[-1].stops):
             columns.pop()
         return Frame.of_columns(len(table), [*names, *[""] * (len(columns) - len(names))], columns)
-
-    def _typed(self, rows: Any, paths: fields.FieldPaths) -> Iterator[dict[str, Any]]:
-        for found in self._fields(rows).dicts():
-            lists = {name: _as_list(found[name]) if found[name] else None for name in self.dialect.get("lists", ())}
-            yield (
-                found
-                | {path[0]: _label_cell(found[path[0]]) for path in (paths.label, *paths.where.values()) if path}
-                | lists
-            )
 
 
 def _head_rows(head: bytes, separator: str) -> list[TableRow]:
@@ -277,23 +257,3 @@ def _evenness(rows: list[TableRow]) -> tuple[bool, int]:
     """The right separator splits every row, and into the same number of cells."""
     widths = {len(row.cells) for row in rows}
     return min(widths, default=0) > 1, -len(widths)
-
-
-def _as_list(cell: str) -> Any:
-    """A list as pandas, NumPy or JSON writes one in a cell; or else the cell."""
-    if (cell[:1] == "[" and cell[-1:] == "]") or (cell[:2] == "('" and cell[-1:] == ")"):
-        import ast
-        import json
-
-        bare = _NUMPY_SCALAR.sub(lambda match: match[1] or match[0], cell)
-        spaced = bare if "," in _QUOTED.sub("", bare) else f"[{','.join(_ITEM.findall(bare[1:-1]))}]"
-        for parse, text in ((json.loads, cell), (ast.literal_eval, spaced)):
-            with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-                if isinstance(found := parse(text), list | tuple):
-                    return list(found)
-    return cell
-
-
-def _label_cell(cell: str) -> Any:
-    found = _as_list(cell)
-    return typed_cell(found) if found is cell else found

@@ -1,0 +1,156 @@
+"""The mentions of records: tags beside tokens, or spans in a text. Either may stand in the label field."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from keyratio.columns import Faults
+from keyratio.errors import BadRecord
+from keyratio.reading.following import Fields, Found, either
+from keyratio.reading.options import LABEL_NAMES, SPANS_NAMES, TAGS_NAMES, Reading, choices
+from keyratio.reading.records import Records
+from keyratio.reading.spans import cut_at_spans
+from keyratio.values import LIST, NULL, Flags
+
+_TAG = re.compile(r"O|[BIESLU]-.+")
+
+
+class Mentions:
+    """Gives `records` their marks. `texts` are what each text field led to."""
+
+    def __init__(self, records: Records, fields: Fields, texts: Sequence[Found], reading: Reading) -> None:
+        self._records, self._fields, self._texts, self._reading = records, fields, texts, reading
+
+    @cached_property
+    def _has(self) -> dict[str, Flags]:
+        counts = sum((found.counts for found in self._texts), np.zeros(self._fields.size, np.int64))
+        lists = either([found.any(found.values.shapes == LIST) for found in self._texts], self._fields.size)
+        return {"tokens": (counts == 1) & lists, "string": (counts == 1) & ~lists, "several": counts > 1}
+
+    def take_from(self, labels: Found | None) -> Found | None:
+        """Return the labels that are not mentions."""
+        reading, used = self._reading, self._records.used
+        used |= {"label_field": labels.name} if labels and labels.name else {}
+        has_tags, spans = self._tags_field(), self._spans_field()
+        if labels and (labels.in_list.any() or (labels.values.shapes == LIST).any()):
+            items = self._fields.find(choices(reading.label_field, LABEL_NAMES), "*") or labels
+            are_spans = _may_be_spans(items) & (spans[0].counts == 0 if spans else True)
+            are_tags = self._are_tags(items, ~has_tags & (not reading.label_field))
+            if are_spans.any():
+                spans.append(self._for_a_string(items.of_records(are_spans), reading.contexts != "none"))
+            if are_tags.any():
+                self._add_tags(items.of_records(are_tags), are_tags)
+            if (are_spans | are_tags).any():
+                labels = labels.of_records(~are_spans & ~are_tags)
+                used["label_field"] *= bool(items.counts[~are_spans & ~are_tags].any())
+        if any(one.bounds[-1] for one in spans):
+            cut_at_spans(self._records, spans)
+        return labels
+
+    def _tags_field(self) -> Flags:
+        """Return the records that have it. Unless it is named, it is only for those that have tokens."""
+        is_named = bool(self._reading.tags_field)
+        found = self._fields.find(choices(self._reading.tags_field, TAGS_NAMES))
+        if not found:
+            return np.zeros(self._fields.size, np.bool_)
+        are_given = found.any(found.values.shapes > NULL) | found.in_list
+        if is_named or (are_given & self._has["tokens"]).any():
+            tags = found.of_records(are_given).items()
+            self._add_tags(tags.of_records(self._has["tokens"]), are_given & self._has["tokens"])
+            remedy = "name the tokens with --text-field"
+            cause = f"tags need a list of tokens, but the text is a string; {remedy}"
+            self._refuse(is_named & (tags.counts > 0) & self._has["string"], cause)
+            self._need_one_text(is_named & (tags.counts > 0))
+        return are_given
+
+    def _spans_field(self) -> list[Found]:
+        """Unless it is named, it may be anything else, and is then passed over."""
+        is_named = bool(self._reading.spans_field)
+        found = self._fields.find(choices(self._reading.spans_field, SPANS_NAMES), "*")
+        if not found or not (is_named or (found.in_list & ~self._has["tokens"]).any()):
+            return []
+        return [self._for_a_string(found if is_named else found.of_records(_may_be_spans(found)), is_named)]
+
+    def _for_a_string(self, spans: Found, are_meant: bool) -> Found:
+        self._use("spans_field", spans)
+        self._need_one_text(spans.counts > 0)
+        cause = "spans need a string, but the text is a list of tokens; name the string with --text-field"
+        self._refuse(are_meant & (spans.counts > 0) & self._has["tokens"], cause)
+        return spans.of_records(self._has["string"])
+
+    def _are_tags(self, items: Found, among: Flags) -> Flags:
+        fits: Flags = among & items.in_list & self._has["tokens"] & (items.counts > 0) & ~_may_be_spans(items)
+        fits &= items.counts == np.diff(self._records.texts.bounds)
+        if fits.any():
+            coded = (items := items.of_records(fits)).values.coded()
+            fits &= ~items.any(np.array([not are_tags([value]) for value in coded.values], np.bool_)[coded.codes])
+        return fits
+
+    def _add_tags(self, tags: Found, are_tagged: Flags) -> None:
+        records, bounds = self._records, self._records.texts.bounds
+        self._use("tags_field", tags)
+        coded, token_counts = tags.coded(), np.diff(bounds)
+        tag_counts = np.diff(coded.bounds)
+        fits = tag_counts == token_counts
+        names, bad = [], Faults()
+        for code, tag in enumerate(coded.values):
+            try:
+                names.append(tag_name(tag, self._reading))
+            except BadRecord as fault:
+                names.append("O")
+                bad[code] = fault
+        wrong = np.flatnonzero(np.isin(coded.codes, list(bad))).tolist() if bad else []
+        tags._replace(bounds=coded.bounds).pass_on({tag: bad[coded.codes[tag]] for tag in wrong}, records.faults)
+        for record in np.flatnonzero(are_tagged & ~fits).tolist():
+            records.faults.setdefault(record, unequal_tags(token_counts[record], tag_counts[record]))
+        records.marks = np.full(bounds[-1], -1, np.int32) if records.marks is None else records.marks
+        records.marks[np.repeat(fits, token_counts)] = coded.codes[np.repeat(fits, tag_counts)] + len(records.tags)
+        records.tags = [*records.tags, *names]
+        records.used |= {"tag_names": ""} if int in map(type, coded.values) else {}
+
+    def _use(self, option: str, found: Found) -> None:
+        self._records.used |= {option: found.name, "contexts": ""} if found.name else {}
+
+    def _need_one_text(self, have_mentions: Flags) -> None:
+        cause = "mentions need one text, but the record has several; pass --contexts none, or one --text-field"
+        self._refuse(have_mentions & self._has["several"] & (self._reading.contexts != "none"), cause)
+
+    def _refuse(self, records: Flags, cause: str) -> None:
+        for record in np.flatnonzero(records).tolist():
+            self._records.faults.setdefault(record, BadRecord(cause))
+
+
+def _may_be_spans(items: Found) -> Flags:
+    """Lists that start with a list or an object."""
+    firsts = np.append(items.values.shapes, NULL)[np.where(items.counts, items.bounds[:-1], -1)]
+    return np.asarray(items.in_list & (firsts >= LIST))
+
+
+def unequal_tags(tokens: int, tags: int) -> BadRecord:
+    return BadRecord(f"{tokens} tokens have {tags} tags; give one tag for each token")
+
+
+def tag_name(tag: Any, reading: Reading) -> str:
+    if type(tag) is int and 0 <= tag < len(reading.tag_names):
+        return reading.tag_names[tag]
+    if type(tag) is int and reading.tag_names:
+        raise BadRecord(
+            f"the tag {tag} is not among the {len(reading.tag_names)} of --tag-names; list them all, from 0"
+        )
+    if not isinstance(tag, str):
+        remedy = "name them in order with --tag-names O,B-PER,I-PER,..., or" if type(tag) is int else "convert them, or"
+        raise BadRecord(f"tags must be strings such as 'B-LOC', not {tag!r:.40}; {remedy} pass --tags-field ''")
+    return tag
+
+
+def are_tags(value: Any) -> bool:
+    return (
+        isinstance(value, list | tuple)
+        and bool(value)
+        and all(isinstance(tag, str) and _TAG.fullmatch(tag) for tag in value)
+    )

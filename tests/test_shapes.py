@@ -1,0 +1,180 @@
+"""Records of every shape against the model: nested, differing, with spans, and with lists in cells."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import Model, kept, write
+
+import keyratio
+from keyratio import json_objects
+
+words = st.text("ab'\"\\é😀,[\x7f\U000e0001", min_size=1, max_size=3)
+sentences = st.lists(words, max_size=5)
+formats = st.sampled_from(["jsonl", "json", "parquet", "csv"])
+
+
+def save(records, path):
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_struct_array(pa.array(records)), path)
+    elif path.suffix == ".csv":
+        pd.DataFrame(records).to_csv(path)
+    elif path.suffix == ".json":
+        write(path, json.dumps(records, indent=1, ensure_ascii=False))
+    else:
+        write(path, list(map(json.dumps, records)))
+    return path
+
+
+def assert_counted(model, records, format, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        with keyratio.open(Path(folder, "s"), "c", theta=0, tokenizer="whitespace") as store:
+            store.add_files(save(records, Path(folder, f"a.{format}")), **options)
+            model.assert_matches(store)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            sentences,
+            st.sampled_from(["text", "Text", "tokens", "bare"]),
+            st.booleans(),
+            st.sampled_from(["label", "LABEL", "labels", "other"]),
+            st.sampled_from(["x", ["x", "y"], 1, None, []]),
+        ),
+        max_size=8,
+    ),
+    st.sampled_from(["jsonl", "json"]),
+)
+def test_records_that_differ(choices, format):
+    model, records = Model(tokenizer="whitespace").add("a b"), [{"text": "a b"}]
+    for tokens, text_name, is_list, label_name, label in choices:
+        text = tokens if is_list else "\t".join(tokens)
+        records.append(text if text_name == "bare" else {text_name: text, label_name: label})
+        is_labelled = label and text_name != "bare" and label_name != "other"
+        model.add(tokens, (label if isinstance(label, list) else str(label)) if is_labelled else ())
+    assert_counted(model, records, format)
+
+
+messages = st.tuples(st.sampled_from(["user", "bot", None]), st.sampled_from(["en", "fr"]), st.none() | sentences)
+
+
+@given(st.lists(st.none() | st.lists(messages, max_size=4), max_size=5), formats, st.booleans())
+def test_conditions_choose_among_the_items_of_a_list(chats, format, as_tokens):
+    model, records = Model(tokenizer="whitespace"), []
+    for chat in [[("user", "en", ["a", "b"])], *chats]:
+        items = chat and [
+            {"role": role, "about": {"lang": lang}, "content": text if as_tokens or text is None else " ".join(text)}
+            for role, lang, text in chat
+        ]
+        records.append({"chat": items})
+        for role, lang, text in chat or ():
+            model.add(text if text and (role, lang) == ("user", "en") else [], "en")
+    options = {"text_field": "chat.content", "label_field": "chat.about.lang"}
+    assert_counted(model, records, format, where=["chat.role=user", "chat.about.lang=en"], **options)
+
+
+@given(
+    st.lists(st.lists(st.tuples(words, st.sampled_from(["O", "S-X", "S-Y"])), max_size=6), max_size=5),
+    formats,
+    st.sampled_from(["spans", "entities", "label"]),
+    st.sampled_from(["pair", "offsets", "list", "utf-16-le", "utf-8", "tags"]),
+)
+def test_mentions_however_they_are_written(tagged, format, field, style):
+    def span(before, word, kind):
+        start, end = len(before), len(before + word)
+        if style.startswith("utf"):
+            start, end = (len(text.encode(style)) // len("a".encode(style)) for text in (before, before + word))
+            return {"start": start, "end": end, "label": kind, "text": word}
+        return {
+            "pair": {"span": [start, end], "type": kind},
+            "offsets": {"start_offset": float(start), "end_offset": str(end), "label": kind},
+            "list": [str(start), str(end), kind] if format == "parquet" else [start, end, kind],
+        }[style]
+
+    model, records = Model(tokenizer="whitespace"), []
+    for pairs in [[("a", "O"), ("b", "O"), ("c", "S-X")], *tagged]:
+        tokens, tags = [f"{word}{at}" for at, (word, _) in enumerate(pairs)], [tag for _, tag in pairs]
+        model.add_tagged(tokens, tags, "both")
+        if style == "tags":
+            records.append({"tokens": tokens, "label" if field == "label" else "tags": tags})
+            continue
+        spans = [span(" ".join([*tokens[:at], ""]), tokens[at], tag[2:]) for at, tag in enumerate(tags) if tag != "O"]
+        records.append({"text": " ".join(tokens), field: spans[::-1]})
+    assert_counted(model, records, format, contexts="both")
+
+
+@given(st.lists(st.lists(words | st.just("a b\n"), max_size=5), max_size=5))
+@pytest.mark.parametrize(
+    "spell", [repr, json.dumps, np.array, lambda tokens: [*np.array(tokens)], lambda tokens: ("a", *tokens)]
+)
+def test_lists_in_cells(spell, lists):
+    model, records = Model(), []
+    for tokens in [["a", "b"], *lists]:
+        cell = spell(tokens)
+        records.append({"tokens": str(cell), "label": "['x', 1.0, True, None]"})
+        model.add(list(cell) if isinstance(cell, tuple) else tokens, ["x", "1", "true"])
+    assert_counted(model, records, "csv")
+
+
+def test_cells_that_only_look_like_lists(store):
+    write("a.csv", ["text,label", "[1] a [2],[urgent]", "[3],[x]"])
+    write("b.csv", ["tokens,label", *["\"['a', 'b']\",x"] * 40, "[a b],x"])
+    store.add_files(["a.csv", "b.csv"])
+    model = Model().add("[1] a [2]", "[urgent]").add("[3]", "[x]").add("a b\n" * 40, "x").add("[a b]", "x")
+    assert {key: store.counts(key, "x").f_nu for key in model.labels["x"]} == model.labels["x"]
+    assert store.info().labels["[urgent]"] == {2: 6}
+
+
+def test_a_list_that_numpy_cut_short(store):
+    pd.DataFrame({"tokens": [np.array(["a", "b"]), np.array(["c"] * 2000)]}).to_csv("a.csv")
+    with pytest.raises(keyratio.InputError, match=r"a\.csv:3: NumPy cut a list short"):
+        store.add_files("a.csv")
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_a_star_reaches_into_one_list(store, format):
+    store.add_files(save([{"lines": [["a b", "c"], ["d"]]}] * 3, Path(f"a.{format}")), "x", text_field="lines.*")
+    assert kept(store, "x") == {("a b", "c"): (3, 3)}
+
+
+def test_records_that_are_left_out_need_no_text(store):
+    store.add_files(write("a.jsonl", ['{"event": "login"}'] * 3), where="event=login2")
+    store.add_files(write("b.jsonl", ['{"event": "login"}', '{"event": "post", "text": "a b"}']), where="event=post")
+    assert store.info().totals == {2: 1}
+
+
+def test_what_python_writes_and_json_forbids(store):
+    lines = [
+        '{"text": "a\tb\\n", "n": -Infinity}',
+        '\ufeff{"text": "a\\u0020b", "other": "\\ud800"} ,',
+        '{"text": NaN}',
+    ]
+    store.add_files(write("a.jsonl", lines))
+    assert store.info().totals == {2: 2}
+
+
+@pytest.mark.parametrize(
+    "line", ['"a", "label": "x"', '{"text": "a"} {"text": "b"}', '["a"', '{"text": "a", "n": 1NaN}']
+)
+def test_lines_that_are_only_valid_together(store, line):
+    with pytest.raises(keyratio.InputError, match=r"a\.jsonl:2: not valid JSON"):
+        store.add_files(write("a.jsonl", ['{"text": "a b"}', line, '"b"]' if line == '["a"' else '"c"']))
+
+
+@pytest.mark.parametrize("format", ["jsonl", "json", "csv"])
+def test_good_records_are_not_parsed_one_by_one(store, monkeypatch, format):
+    parsed, real = [], json_objects.raw_decode
+    monkeypatch.setattr(json_objects, "raw_decode", lambda text: (parsed.append(text), real(text))[1])
+    records = [{"text": f"é\t{n:04} b", "spans": [[7, 8, "X"]], "n": float("nan")} for n in range(2000)]
+    if format != "csv":
+        records += [{"Tokens": ["a", n], "label": ["x"]} for n in range(2000)] + [f"a {n}" for n in range(2000)]
+    store.add_files(save(records, Path(f"a.{format}")))
+    assert (store.info().labels["left:X"], len(parsed) < 50) == ({2: 2000}, True)
