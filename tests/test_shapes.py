@@ -173,7 +173,7 @@ def test_lines_that_are_only_valid_together(store, line):
 def test_good_records_are_not_parsed_one_by_one(store, monkeypatch, format):
     parsed, real = [], json_objects.raw_decode
     monkeypatch.setattr(json_objects, "raw_decode", lambda text: (parsed.append(text), real(text))[1])
-    records = [{"text": f"é\t{n:04} b", "spans": [[7, 8, "X"]], "n": float("nan")} for n in range(2000)]
+    records = [{"text": f"é\t{n:04} b{' c' * 400}", "spans": [[7, 8, "X"]], "n": float("nan")} for n in range(2000)]
     if format != "csv":
         records += [{"Tokens": ["a", n], "label": ["x"]} for n in range(2000)] + [f"a {n}" for n in range(2000)]
     store.add_files(save(records, Path(f"a.{format}")))

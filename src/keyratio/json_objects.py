@@ -44,7 +44,7 @@ class Members:
 
     def column(self, name: str) -> Strings:
         """The values as they are written; empty where an object has none."""
-        chosen = np.flatnonzero(np.isin(self._codes, self._spelled.get(name, [])))
+        chosen = np.flatnonzero(np.any([self._codes == code for code in self._spelled.get(name, [-1])], axis=0))
         places = np.full(self._count, -1)
         places[self._owners[chosen]] = chosen
         return self._values.take(places)

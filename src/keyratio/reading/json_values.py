@@ -97,7 +97,7 @@ def _unescaped(quoted: Strings, faults: Faults) -> Strings:
     import pyarrow as pa
     import pyarrow.json
 
-    data, schema = joined(quoted, b",", b'{"":[', b'""]}'), pa.schema({"": pa.list_(pa.binary())})
+    data, schema = joined(quoted, b'}\n{"":', b'{"":', b'""}'), pa.schema({"": pa.binary()})
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(pa.py_buffer(data)),
@@ -105,7 +105,7 @@ def _unescaped(quoted: Strings, faults: Faults) -> Strings:
             pyarrow.json.ParseOptions(explicit_schema=schema),
             pa.system_memory_pool(),
         )
-    except pa.ArrowException:  # some string holds what JSON forbids, such as half of a surrogate pair
+    except pa.ArrowException:  # a string is over Arrow's limit of 1 MB, or holds what JSON forbids
         (packer := Packer()).extend(map(json_value, map(decoded, quoted.each())), str, 1 << 62)
         return Texts.of_packer(packer, faults).strings
-    return Strings.of_arrow(as_arrow(table.column(0)).values[:-1])
+    return Strings.of_arrow(as_arrow(table.column(0))[:-1])
