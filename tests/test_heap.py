@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from reference import STRESS, generated_lines, write
@@ -69,6 +70,14 @@ def test_parquet_rows_of_2_mb(shape):
     pq.write_table(pa.table({"text": column}), "a.parquet", **options)
     run_within(32, "add", "s.kr", "a.parquet")
     assert total() == 50 * 89_999 + len(short)
+
+
+@pytest.mark.parametrize("codec", ["lz4", "zstd"])
+def test_feather_rows_of_100_kb(codec):
+    text = words(20_000)
+    pyarrow.feather.write_feather(pa.table({"text": [f"{n} {text}" for n in range(1500)]}), "a.feather", codec)
+    run_within(32, "add", "s.kr", "a.feather")
+    assert total() == 1500 * 20_000
 
 
 def test_highly_compressed_parquet():

@@ -32,7 +32,7 @@ def unpacked_rows(data, columns=(0, 1, 2)):
     file, rows = pq.ParquetFile(BytesIO(data)), []
     unpacker = pages.Unpacker(pa.BufferReader(data), file.metadata.schema, list(columns), -1)
     for group in range(file.num_row_groups):
-        copy = pq.ParquetFile(pa.BufferReader(pa.py_buffer(unpacker.group(group).unpacked)))
+        copy = pq.ParquetFile(pa.BufferReader(unpacker.group(group).unpacked))
         assert {copy.metadata.row_group(0).column(at).compression for at in columns} == {"UNCOMPRESSED"}
         rows += copy.read([SCHEMA.names[at] for at in columns], use_threads=False).to_pylist()
     return rows
@@ -86,7 +86,7 @@ def test_a_footer_is_written_back_as_it_was_read():
 
 @pytest.fixture
 def lines(monkeypatch):
-    monkeypatch.setattr(parquet, "_LARGEST_PAGE_CHUNKS", 0)
+    monkeypatch.setattr(parquet, "LARGEST_PAGE_CHUNKS", 0)
     lines = generated_lines(3000)
     table = pa.table({"text": lines, "label": ["x", None, "y"] * 1000})
     pq.write_table(table, "a.parquet", row_group_size=1300, dictionary_pagesize_limit=999, write_page_checksum=True)
@@ -135,8 +135,8 @@ def test_one_long_row_among_short_ones(new_store, is_coded):
         }
     )
     pq.write_table(table, "a.parquet")
-    batches = parquet.Parquet({"format": "parquet"}, None).open(pa.OSFile("a.parquet"))[2]
-    assert sum(1 for _ in batches(["text"], 0, 3001, 1 << 18)) < 20
+    batches = parquet.Parquet({"format": "parquet"}, None).open(pa.OSFile("a.parquet"), 1 << 18)[2]
+    assert sum(1 for _ in batches(["text"], 0, 3001)) < 20
     store = new_store(memory="16MB")
     store.add_files("a.parquet", label_field="kind")
     store.score_file("a.parquet", "p").write("out.parquet")
@@ -145,10 +145,22 @@ def test_one_long_row_among_short_ones(new_store, is_coded):
     assert scored["at"].type == table["at"].type
 
 
+def test_damage_to_the_footer_gives_a_message(store):
+    pq.write_table(pa.table({"text": [["a", "b"]]}), "a.parquet", store_schema=False)
+    data, refused = Path("a.parquet").read_bytes(), 0
+    for place in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 8):
+        Path(f"{place}.parquet").write_bytes(data[:place] + bytes([data[place] ^ 2]) + data[place + 1 :])
+        try:
+            store.add_files(f"{place}.parquet", dry_run=True)
+        except keyratio.InputError as error:
+            refused += str(error).startswith(f"{place}.parquet:")
+    assert refused > 20
+
+
 def test_a_full_temporary_folder(new_store, lines, monkeypatch):
     def full():
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(pages, "TemporaryFile", full)
+    monkeypatch.setattr("tempfile.TemporaryFile", full)
     with pytest.raises(keyratio.InputError, match=r"a.parquet:1: .*No space left on device\); set TMPDIR"):
         new_store().add_files("a.parquet")

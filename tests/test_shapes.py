@@ -34,10 +34,12 @@ def save(records, path):
 
 
 def assert_counted(model, records, format, **options):
-    with tempfile.TemporaryDirectory() as folder:
-        with keyratio.open(Path(folder, "s"), "c", theta=0, tokenizer="whitespace") as store:
-            store.add_files(save(records, Path(folder, f"a.{format}")), **options)
-            model.assert_matches(store)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        keyratio.open(Path(folder, "s"), "c", theta=0, tokenizer="whitespace") as store,
+    ):
+        store.add_files(save(records, Path(folder, f"a.{format}")), **options)
+        model.assert_matches(store)
 
 
 @given(

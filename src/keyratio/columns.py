@@ -212,11 +212,17 @@ class Coded(NamedTuple):
             return cls.of_strings(Strings.of_arrow(items))._replace(bounds=bounds)
         if items.type.num_fields:
             return cls.of_values(array.to_pylist())
+        if str(items.type).startswith(("int", "uint", "float", "double")):  # Arrow's own way takes long to import
+            kind = np.dtype(str(items.type).replace("float", "float32"))
+            starts = (np.arange(len(items)) + items.offset) * kind.itemsize
+            data = np.frombuffer(items.buffers()[1] or b"", np.uint8)
+            codes, distinct = number_strings(Strings(data, starts, starts + kind.itemsize * is_valid(items)))
+            numbers = np.frombuffer(b"".join(one or bytes(kind.itemsize) for one in distinct), kind)
+            found = list(numbers) if kind == np.float32 else numbers.tolist()  # it has fewer digits than Python's
+            return cls(codes, bounds, [number if one else None for number, one in zip(found, distinct, strict=True)])
         encoded = items.dictionary_encode()
         codes = _numbers(encoded.indices, len(encoded.dictionary)).astype(np.int32)
-        is_short = str(encoded.dictionary.type) == "float"  # it has fewer digits than Python would print
-        found = [np.float32(value) if is_short and value else value for value in encoded.dictionary.to_pylist()]
-        return cls(codes, bounds, [*found, None])
+        return cls(codes, bounds, [*encoded.dictionary.to_pylist(), None])
 
     @classmethod
     def of_values(cls, column: list[Any]) -> Coded:

@@ -108,7 +108,10 @@ def sheet_as_csv(blocks: Blocks, sheet: str | None) -> Blocks:
         raise BadRecord(
             f"it has the sheets {', '.join(map(repr, listed))}; choose one, as with --sheet {shlex.quote(listed[0])}"
         )
-    rows = (row for name in names for row in load(name).to_python(skip_empty_area=False))
+    cells = load(names[0]) if names else None
+    rows: Iterator[list[Any]] = (
+        ([""] * cells.start[1] + row for row in cells.iter_rows()) if cells and cells.height else iter(())
+    )
     while some := list(islice(rows, 1024)):
         csv.writer(text := StringIO()).writerows(
             [str(cell).removesuffix(".0") if type(cell) is float else cell for cell in row] for row in some

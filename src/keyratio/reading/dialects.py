@@ -29,7 +29,7 @@ _CLASSES = {  # imported when needed, since some bring pyarrow
     "csv": "tables.Delimited",
     "tsv": "tables.Delimited",
     "parquet": "parquet.Parquet",
-    "arrow": "columnar.Arrow",
+    "arrow": "arrow.Arrow",
     "pattern": "patterned.Patterned",
     "fasttext": "patterned.FastText",
     "counts": "counts.Counts",

@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import mmap
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from keyratio.columns import arrow_bytes
 from keyratio.errors import BadRecord
 from keyratio.frames import Frame
 from keyratio.reading import fields
@@ -25,9 +24,10 @@ from keyratio.values import ArrowValues, Table
 if TYPE_CHECKING:
     from keyratio.reading.reader import Reader
 
-Batches = Callable[[list[str], int, int, int], Iterator[Any]]  # of these columns, from a row to a row, of this size
+Batches = Callable[[list[str], int, int], Iterator[Any]]  # of these columns, from a row to a row
 
 POOL = pa.system_memory_pool()
+LARGEST_PAGE_CHUNKS = 12  # that may be decompressed on the heap
 LEAST_ROW_BYTES = 96  # that a record takes in our own columns
 
 
@@ -53,8 +53,8 @@ class Columnar(Format):
     def has_its_end(self, head: bytes, tail: bytes) -> bool:
         raise NotImplementedError
 
-    def open(self, file: Any) -> tuple[Any, int, Batches]:
-        """The schema, the number of rows, and a way to read them."""
+    def open(self, file: Any, size: int) -> tuple[Any, int, Batches]:
+        """The schema, the number of rows, and a way to read them in batches of about `size` bytes."""
         raise NotImplementedError
 
     def chunks(self, reader: Reader, start: Position, verify: bool) -> Iterator[Chunk | None]:
@@ -65,17 +65,20 @@ class Columnar(Format):
             yield Chunk(None, Position())
             return
         try:
-            schema, count, batches = self.open(pa.BufferReader(stream.head) if whole.end == len(stream.head) else file)
+            source = pa.BufferReader(stream.head) if whole.end == len(stream.head) else file
+            schema, count, batches = self.open(source, 3 * reader.size)
             paths = fields.require_paths(tuple(schema.names), self.reading)
             names = schema.names if reader.whole_records else paths.columns
             stop = reader.stop.line if reader.stop else count + 1
-            for batch in () if reader.skimming else batches(names, row - 1, stop - 1, 3 * reader.size):
+            for batch in () if reader.skimming else batches(names, row - 1, stop - 1):
+                for column in (column for column in batch.columns if "dictionary<" in str(column.type)):
+                    column.validate(full=True)  # Arrow does not check that the codes are in it
                 load, row = partial(self._records, schema, paths, batch, row), row + len(batch)
                 alone = (self, _WholeFile(schema, paths, batch)) if len(batch) == count else None
                 yield Chunk(load, whole._replace(line=row), alone, 2 * held_bytes())  # buffers grow by copying
         except BadRecord as fault:
             raise reader.refuse(fault, 1) from None
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, IndexError, UnicodeError) as error:
             cause = f"not readable as {self.name.title()} ({str(error).strip()}); is it undamaged?"
             raise reader.refuse(cause, row) from None
         finally:
@@ -124,36 +127,6 @@ class Columnar(Format):
         return self.finished(records)
 
 
-class Arrow(Columnar):
-    """Arrow's file format, which Feather is, or its stream format, which Hugging Face's cache uses."""
-
-    def has_its_end(self, head: bytes, tail: bytes) -> bool:
-        return tail.endswith(b"ARROW1") or not head.startswith(b"ARROW1")
-
-    def open(self, file: Any) -> tuple[Any, int, Batches]:
-        is_read = isinstance(file, pa.BufferReader)
-        data = file.read_buffer() if is_read else pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-
-        def opened() -> tuple[Any, Iterator[Any]]:
-            if data[:6].to_pybytes() != b"ARROW1":
-                return (stream := pa.ipc.open_stream(data)).schema, stream
-            whole = pa.ipc.open_file(data)
-            return whole.schema, map(whole.get_batch, range(whole.num_record_batches))
-
-        def batches(names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
-            for batch in opened()[1]:
-                batch, first, stop = (
-                    batch.select(names).slice(max(first, 0), max(stop - max(first, 0), 0)),
-                    first - len(batch),
-                    stop - len(batch),
-                )
-                rows = size * len(batch) // max(arrow_bytes(batch), LEAST_ROW_BYTES * len(batch), 1) + 1
-                yield from (batch.slice(at, rows) for at in range(0, len(batch), rows))
-
-        schema, every_batch = opened()
-        return schema, sum(map(len, every_batch)), batches
-
-
 def _class_names(schema: Any, path: fields.Path) -> tuple[str, ...]:
     """Those that Hugging Face saved for a field of integers, or of lists of them."""
     with suppress(LookupError, TypeError, ValueError):
@@ -162,6 +135,24 @@ def _class_names(schema: Any, path: fields.Path) -> tuple[str, ...]:
             feature = feature[0] if isinstance(feature, list) else feature["feature"]
         return tuple(map(str, feature["names"]))
     return ()
+
+
+@contextmanager
+def room_to_unpack() -> Iterator[IO[bytes]]:
+    from tempfile import TemporaryFile
+
+    try:
+        with TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        cause = f"its large parts cannot be unpacked ({error.strerror}); set TMPDIR to a folder with more room"
+        raise BadRecord(cause) if error.errno else error from None
+
+
+def mapped(file: IO[bytes]) -> Any:
+    """Its bytes as an Arrow buffer, which is not on the heap."""
+    file.flush()
+    return pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def held_bytes() -> int:

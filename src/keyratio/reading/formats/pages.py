@@ -6,7 +6,6 @@ It reads an uncompressed page in place, so such a row group is unpacked into a m
 
 from __future__ import annotations
 
-import mmap
 from array import array
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +14,6 @@ from copy import copy
 from functools import cached_property
 from io import BytesIO
 from itertools import chain, islice, repeat
-from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 from zlib import crc32
 
@@ -23,8 +21,8 @@ import cramjam
 import numpy as np
 from numpy.typing import NDArray
 
-from keyratio.errors import BadRecord
 from keyratio.kernel.text.boundaries import fewest_to_fill
+from keyratio.reading.formats.columnar import mapped, room_to_unpack
 from keyratio.reading.formats.thrift import Struct, varint
 from keyratio.system import zeroed_memory
 
@@ -56,7 +54,7 @@ class _Page(NamedTuple):
 class Group(NamedTuple):
     """`paces` has, for each column with a value a row, the rows and the bytes that come before each of its pages."""
 
-    unpacked: mmap.mmap | None
+    unpacked: Any
     paces: list[NDArray[np.int64]]
 
     def rows_within(self, row: int, nbytes: int) -> float:
@@ -104,14 +102,13 @@ class Unpacker:
         is_large = any(size > self._largest for pages in weights.values() for _, size in pages)
         unpacked = None
         if is_large and all(chunk[_CODEC] in (_UNCOMPRESSED, *_CODECS) for chunk in chunks.values()):
-            with TemporaryFile() as out:
+            with room_to_unpack() as out:
                 out.write(b"PAR1")
                 weights = {at: self._write(out, chunks[at], headers[at], self._columns[at]) for at in chunks}
                 group[_GROUP_BYTES], footer = out.tell(), copy(self._footer)
                 footer[_ROW_GROUPS] = footer[_ROW_GROUPS][0], [group]
                 out.write(_ending(footer))
-                out.flush()
-                unpacked = mmap.mmap(out.fileno(), 0, access=mmap.ACCESS_READ)
+                unpacked = mapped(out)
         flat = (pages for at, pages in weights.items() if not self._columns[at].max_repetition_level)
         return Group(unpacked, [np.cumsum([(0, 0), *(page for page in pages if page[0])], 0).T for pages in flat])
 
@@ -173,9 +170,6 @@ def _explained() -> Iterator[None]:
         yield
     except (LookupError, ValueError, TypeError, RecursionError, cramjam.DecompressionError) as error:
         raise OSError(f"a page is damaged: {error}") from None
-    except OSError as error:
-        cause = f"its large pages cannot be unpacked ({error.strerror}); set TMPDIR to a folder with more room"
-        raise BadRecord(cause) if error.errno else error from None
 
 
 def _ending(footer: Struct) -> bytes:

@@ -12,13 +12,12 @@ from pyarrow._parquet import ParquetReader  # pyarrow.parquet is slow to import,
 
 from keyratio.columns import Strings, is_list
 from keyratio.kernel.memory import release_freed_memory
-from keyratio.reading.formats.columnar import LEAST_ROW_BYTES, POOL, Batches, Columnar, held_bytes
+from keyratio.reading.formats.columnar import LARGEST_PAGE_CHUNKS, LEAST_ROW_BYTES, POOL, Batches, Columnar, held_bytes
 
 if TYPE_CHECKING:
     from keyratio.reading.formats.pages import Group, Unpacker
 
 _WORST_CASE_CHUNKS = 8
-_LARGEST_PAGE_CHUNKS = 12
 _FEW_ROWS = 32
 
 
@@ -26,11 +25,11 @@ class Parquet(Columnar):
     def has_its_end(self, head: bytes, tail: bytes) -> bool:
         return tail.endswith(b"PAR1") or not head.startswith(b"PAR1")
 
-    def open(self, file: Any) -> tuple[Any, int, Batches]:
+    def open(self, file: Any, size: int) -> tuple[Any, int, Batches]:
         if not isinstance(file, pa.NativeFile):  # through Python, each page would be held twice
             file = pa.OSFile(f"/dev/fd/{file.fileno()}", memory_pool=POOL)
         opened = _opened(file)
-        return opened.schema_arrow, opened.metadata.num_rows, partial(_batches, opened, file)
+        return opened.schema_arrow, opened.metadata.num_rows, partial(_batches, opened, file, size)
 
 
 def _opened(source: Any, **options: Any) -> Any:
@@ -40,10 +39,12 @@ def _opened(source: Any, **options: Any) -> Any:
     return file
 
 
-def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, size: int) -> Iterator[Any]:
+def _batches(file: Any, source: Any, size: int, names: list[str], first: int, stop: int) -> Iterator[Any]:
     """Rows `first` to `stop`, about `size` bytes at a time."""
     row, columns = 0, [at for at, path in enumerate(file.column_paths) if path[0] in names]
-    groups, largest = list(map(file.metadata.row_group, range(file.num_row_groups))), _LARGEST_PAGE_CHUNKS * size
+    groups, largest = list(map(file.metadata.row_group, range(file.num_row_groups))), LARGEST_PAGE_CHUNKS * size
+    for group in range(len(groups)):  # a damaged column raises when no rows are read, but aborts in `column`
+        next(file.iter_batches(0, [group], columns, use_threads=False), None)
     sizes = [max((about.column(at).total_uncompressed_size for at in columns), default=0) for about in groups]
     most = max(sizes, default=0)
     if most > largest or (most > size // 4 and _categories(file.schema_arrow)):
@@ -57,7 +58,7 @@ def _batches(file: Any, source: Any, names: list[str], first: int, stop: int, si
             row += about.num_rows
             continue
         if sizes[group] > largest and (pages := unpacker.group(group)).unpacked:
-            place = _opened(copy := pa.BufferReader(pa.py_buffer(pages.unpacked))), copy, 0
+            place = _opened(copy := pa.BufferReader(pages.unpacked)), copy, 0
         for batch in _coalesced(_group_batches(*place, columns, size, pages), size // 4):
             if len(part := batch.slice(max(first - row, 0), max(stop - max(row, first), 0))):
                 yield part
