@@ -20,6 +20,8 @@ from keyratio.kernel.blocks.ranges import WITH_TEXT, Range, hopeful_rows
 from keyratio.kernel.counting.rows import LAST_KEY, Rows
 from keyratio.kernel.text import boundaries
 from keyratio.kernel.text.conll import token_lines
+from keyratio.kernel.text.literals import as_json
+from keyratio.kernel.text.offsets import equal_but_for_spaces, places_of
 from keyratio.kernel.text.tokens import Tokens
 from keyratio.reading.formats.conll import Layout
 
@@ -63,7 +65,13 @@ def records(choice, data):
     assert_within(data[:size], starts, stops)
     starts, stops = boundaries.values(array, final)
     assert_within(data, starts, stops)
-    (_, *edges), _ = boundaries.members(Strings(array, np.array([0]), np.array([len(data)])))
+    assert_within(data, *boundaries.value_lines(array)[:2])
+    whole = Strings(array, np.array([0]), np.array([len(data)]))
+    assert_within(data, *boundaries.items(whole)[0])
+    assert_within(*as_json(whole, np.uint8([choice & 2])))
+    assert -1 <= places_of(whole, np.array([choice]), choice % 3)[0] <= len(data)
+    assert equal_but_for_spaces(whole, whole).all()
+    (_, *edges), _ = boundaries.members(whole)
     assert_within(data, *edges[:2])
     assert_within(data, *edges[2:])
     with suppress(ValueError, RecursionError):
@@ -105,7 +113,12 @@ SEEDS = {
         "-DOCSTART- O\n\nin O\nNew B-LOC\r\nYork I-LOC\n\n# B-X",
         "# text\n1\tKyoto\t_\t_\t_\t_\t0\t_\t_\tNE=B-LOC|A=b\n1-2\tdel\t_\t_\t_\t_\t_\t_\t_\t_\n",
     ],
-    records: ['a,b\n"x ""y""\nz",1\r\n,\nq"r,2', '{"a": [1, {"b": "\\"}"}], "c": null}', '[{"a": 1},\n{"a": 2}]'],
+    records: [
+        'a,b\n"x ""y""\nz",1\r\n,\nq"r,2',
+        '{"a": [1, {"b": "\\"}"}], "c": null}',
+        '[{"a": 1},\n{"a": 2}]',
+        r"[np.str_('\x7f\'') 1. None]",
+    ],
 }
 
 if __name__ == "__main__":

@@ -127,7 +127,10 @@ class ArrowValues(Values):
 
     def value(self, place: int) -> Any:
         place = place if self._places is None else self._places[place]
-        return self._array[place].as_py() if place >= 0 else None
+        try:
+            return self._array[place].as_py() if place >= 0 else None
+        except (ValueError, OverflowError):  # Python cannot hold it, as with nanoseconds
+            return self._array.type
 
     def are_tokens(self) -> Flags:
         is_token = self._type.startswith(("int", "uint")) or "string" in self._type or "binary" in self._type

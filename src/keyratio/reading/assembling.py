@@ -15,7 +15,7 @@ from keyratio.reading.lookalikes import likeliest_text
 from keyratio.reading.mentions import Mentions
 from keyratio.reading.options import LABEL_NAMES, TAGS_NAMES, TEXT_NAMES, Reading, choices
 from keyratio.reading.records import Records
-from keyratio.values import LIST, Values
+from keyratio.values import Values
 
 
 def records_of(
@@ -75,12 +75,11 @@ def _find_texts(fields: Fields, reading: Reading, faults: Faults) -> dict[str, F
 
 def _texts(found: Found, faults: Faults) -> Texts:
     texts = found.values.texts(own := Faults())
-    for place in (place for place in own if found.values.shapes[place] == LIST):
-        if isinstance(first := found.values.value(place)[0], dict):
-            inner = f"{found.name}.{likeliest_text(first)}"
-            own[place] = BadRecord(
-                f"the text is a list of objects; name the field in them, as with --text-field {inner}"
-            )
+    for place in own:
+        match found.values.value(place):
+            case [dict(first), *_]:
+                remedy = f"name the field in them, as with --text-field {found.name}.{likeliest_text(first)}"
+                own[place] = BadRecord(f"the text is a list of objects; {remedy}")
     found.pass_on(own, faults)
     return texts._replace(bounds=texts.bounds[found.bounds])
 
