@@ -165,6 +165,12 @@ def test_columns_of_tokens(new_store, column):
     assert store.ratios(column(keys), "x").tolist() == store.ratios(keys, "x").tolist()
 
 
+def test_masked_arrays_and_extension_types(store):
+    with store.batch() as batch:
+        batch.add_many(np.ma.array(["a b", "c d"], mask=[0, 1]), labels=pa.array([1, 0], pa.bool8()))
+    assert store.counts("a b", True) == (1, 1, 1, 1)
+
+
 def test_documents_before_a_failure_count_and_the_batch_goes_on(new_store):
     def failing():
         yield from lines

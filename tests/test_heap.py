@@ -72,11 +72,22 @@ def test_parquet_rows_of_2_mb(shape):
     assert total() == 50 * 89_999 + len(short)
 
 
-@pytest.mark.parametrize("codec", ["lz4", "zstd"])
-def test_feather_rows_of_100_kb(codec):
+@pytest.mark.parametrize("name", ["a.feather", "a.parquet"])
+def test_long_categories(name):
+    table = pa.table({"text": pa.DictionaryArray.from_arrays([0] * 1500, ["abcdefghi " * 10_000])})
+    (pq.write_table if "parquet" in name else pyarrow.feather.write_feather)(table, name)
+    run_within(32, "add", "s.kr", name, "--mask", "zz")
+    assert total() == 1500 * 9999
+
+
+@pytest.mark.parametrize(
+    ("codec", "options"), [("lz4", ["--mask", "zz"]), ("zstd", ["--text-field", "text", "--text-field", "title"])]
+)
+def test_feather_rows_of_100_kb(codec, options):
     text = words(20_000)
-    pyarrow.feather.write_feather(pa.table({"text": [f"{n} {text}" for n in range(1500)]}), "a.feather", codec)
-    run_within(32, "add", "s.kr", "a.feather")
+    table = pa.table({"text": [f"{n} {text}" for n in range(1500)], "title": ["a"] * 1500})
+    pyarrow.feather.write_feather(table, "a.feather", codec)
+    run_within(32, "add", "s.kr", "a.feather", *options)
     assert total() == 1500 * 20_000
 
 

@@ -118,6 +118,19 @@ def test_stray_quotes_in_tsv_swallow_no_rows(read):
     assert store.info().labels == {"x": {2: 4}, "y": {2: 1}}
 
 
+def test_a_stray_quote_in_the_last_row_of_a_tsv(read):
+    store = read("a.tsv", 'text\tlabel\na b\tx\n"c\ty\n')
+    assert store.info().labels == {"x": {2: 1}, "y": {2: 1}}
+    store.add_files(write("a.tsv", 'text\tlabel\na b\tx\n"c\ty\nd e f\ty\n'))
+    assert store.info().labels == {"x": {2: 1}, "y": {2: 3}}
+
+
+def test_a_sheets_bad_record_is_named_by_its_row(store):
+    pd.DataFrame({"text": ["a\nb\nc", "d"], "label": ["x", "all"]}).to_excel("a.xlsx", startrow=2, startcol=1)
+    with pytest.raises(keyratio.InputError, match=r"a\.xlsx:5: 'all' cannot be a label"):
+        store.add_files("a.xlsx")
+
+
 def test_labels_as_spreadsheets_write_them(read):
     store = read("a.csv", ["text,label", *(f"a b,{label}" for label in ("1", "1.0", "1.0E+00", "TRUE", "NaN", "1.10"))])
     assert store.info().labels == {"1": {2: 3}, "1.10": {2: 1}, "true": {2: 1}}

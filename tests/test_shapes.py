@@ -180,3 +180,70 @@ def test_good_records_are_not_parsed_one_by_one(store, monkeypatch, format):
         records += [{"Tokens": ["a", n], "label": ["x"]} for n in range(2000)] + [f"a {n}" for n in range(2000)]
     store.add_files(save(records, Path(f"a.{format}")))
     assert (store.info().labels["left:X"], len(parsed) < 50) == ({2: 2000}, True)
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet", "csv"])
+def test_an_empty_field_gives_way(format):
+    records = [
+        {"text": "a b", "label": "x"},
+        {"tokens": ["c", "d"], "labels": ["y"]},
+        {"text": "e f g", "spans": [{"start": 4, "end": 5, "type": "P"}]},
+        {"text": "h i j", "entities": [{"start": 4, "end": 5, "type": "P"}]},
+    ]
+    names = dict.fromkeys(name for record in records for name in record)
+    model = Model().add("a b", "x").add("c d", "y")
+    for tokens in ("efg", "hij"):
+        model.add_tagged([*tokens], ["O", "O", "B-P"])
+    assert_counted(model, [names | record for record in records], format)
+
+
+def test_a_number_of_tokens_is_no_text(new_store):
+    store = new_store(ngrams=1)
+    store.add_files(write("a.csv", ["text,tokens", "a b,2", ",0"]))
+    assert store.info().totals == {1: 2}
+
+
+@pytest.mark.parametrize("name", ["tokens", "text"])
+@pytest.mark.parametrize("place", [0, 50])
+def test_a_broken_list_among_lists(store, name, place):
+    rows = ["\"['a', 'b']\""] * 50
+    write("a.csv", [name, *rows[:place], "\"['c', 'd\"", "e f", *rows[place:]])
+    with pytest.raises(keyratio.InputError, match=rf"a\.csv:{place + 2}: the list .* cannot be read"):
+        store.add_files("a.csv")
+    assert store.add_files("a.csv", skip_bad=True).ngrams == 51
+
+
+def test_arrays_and_objects_within_cells(new_store):
+    records = [{"l": [["a", "b"], ["c"]], "d": {"t": "in old Kyoto"}, "spans": [{"span": [7, 12], "type": "X"}]}]
+    pd.read_parquet(save(records, Path("a.parquet"))).to_csv("a.csv")
+    assert "array(" in Path("a.csv").read_text()
+    stores = [new_store(theta=0) for _ in range(2)]
+    stores[0].add_files("a.csv", text_field="d.t")
+    stores[1].add_files("a.csv", "x", text_field="l.*", spans_field="")
+    assert (kept(stores[0], "left:X"), kept(stores[1], "x")) == ({("in", "old"): (1, 1)}, {("a", "b"): (1, 1)})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.jsonl", '{"tokens": ["a", "b", "c"], "labels": [0, 0, 1]}', {"tags_field": "labels", "tag_names": "O,B-X"}),
+        ("a.jsonl", '{"text": "a b c", "tokens": ["a", "b", "c"], "labels": ["O", "O", "B-X"]}', {}),
+        ("a.csv", ["tokens,tags", *['"[""a"",""b"",""c""]","[""O"",""O"",""B-X""]"'] * 2], {}),
+    ],
+)
+def test_tags_are_nothing_else(store, name, content, options):
+    store.add_files(write(name, content), **options)
+    assert store.labels == ["left:X"]
+
+
+def test_a_records_spans_count_alike(new_store):
+    spans = [{"start": at, "end": at + 1, "label": kind, "text": "a"} for at, kind in [(5, "P"), (7, "Q")]]
+    store = new_store(theta=0, ngrams=1, tokenizer="whitespace")
+    store.add_files(write("a.jsonl", json.dumps({"text": "😀😀 a a", "spans": spans})))
+    assert (list(kept(store, "left:P")), list(kept(store, "left:Q"))) == ([("😀😀",)], [("a",)])
+
+
+def test_times_under_several_names(store):
+    lines = ['{"text": "a b", "At": "2027\\u002d01-01"}', '{"text": "a b"}', '{"text": "a b c", "at": 1800000000}']
+    assert store.add_files(write("a.jsonl", lines), per="day", time_field="at", skip_bad=True).bad_records == 1
+    assert list(store.periods) == ["2027-01-01", "2027-01-15"]

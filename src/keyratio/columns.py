@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,9 @@ class Strings(NamedTuple):
         if str(array.type) not in _STRING_TYPES:
             array = array.cast("large_binary" if "binary" in str(array.type) else "large_string")
         offsets = _offsets(array)
-        return cls(np.frombuffer(array.buffers()[2] or b"", np.uint8), offsets[:-1], _unless_null(array, offsets))
+        data = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]  # a slice's own part
+        offsets -= offsets[0]
+        return cls(data, offsets[:-1], _unless_null(array, offsets))
 
     def take(self, indices: NDArray[Any]) -> Strings:
         """An index of -1 gives an empty string."""
@@ -148,6 +150,12 @@ def owners(bounds: Integers, items: Integers) -> list[int]:
     return found
 
 
+def _by_record(bounds: Sequence[Integers]) -> Integers:
+    """The order in which the items of several columns come, record by record."""
+    records = [np.repeat(np.arange(len(own) - 1), np.diff(own)) for own in bounds]
+    return np.argsort(np.concatenate(records), kind="stable")
+
+
 class Texts(NamedTuple):
     """Record i has the strings from `bounds[i]` to the next bound. `kinds` tell raw text from tokens."""
 
@@ -178,9 +186,7 @@ class Texts(NamedTuple):
         """Each record with its strings from all the columns."""
         if len(columns) == 1:
             return columns[0]
-        order = np.argsort(
-            np.concatenate([np.repeat(np.arange(c.size), np.diff(c.bounds)) for c in columns]), kind="stable"
-        )
+        order = _by_record([column.bounds for column in columns])
         strings = Strings.joined([column.strings for column in columns]).take(order)
         kinds = np.concatenate([column.kinds for column in columns])[order]
         return cls(strings, kinds, np.sum([c.bounds for c in columns], axis=0))
@@ -205,12 +211,21 @@ class Coded(NamedTuple):
         return cls(codes, np.arange(len(codes) + 1), values)
 
     @classmethod
+    def side_by_side(cls, columns: Sequence[Coded]) -> Coded:
+        if len(columns) == 1:
+            return columns[0]
+        shifts = accumulate((len(column.values) for column in columns), initial=0)
+        codes = np.concatenate([column.codes + next(shifts) for column in columns])
+        bounds, values = [column.bounds for column in columns], [value for c in columns for value in c.values]
+        return cls(codes[_by_record(bounds)], np.sum(bounds, axis=0), values)
+
+    @classmethod
     def of_arrow(cls, array: Any) -> Coded:
         items, bounds = unnested(array) if is_list(array) else (array, np.arange(len(array) + 1))
         values = items.type.value_type if hasattr(items, "dictionary") else items.type
         if "string" in str(values).partition("<")[0] or str(values) in (*_STRING_TYPES, "null"):
             return cls.of_strings(Strings.of_arrow(items))._replace(bounds=bounds)
-        if items.type.num_fields:
+        if items.type.num_fields or hasattr(items, "storage"):
             return cls.of_values(array.to_pylist())
         if str(items.type).startswith(("int", "uint", "float", "double")):  # Arrow's own way takes long to import
             kind = np.dtype(str(items.type).replace("float", "float32"))
@@ -326,6 +341,8 @@ def as_text(document: Any) -> Text:
         return document
     if is_missing(document):
         return ""
+    if isinstance(document, np.ndarray):
+        return as_text(document.tolist())
     if isinstance(document, bytes | Mapping) or not isinstance(document, Iterable):
         raise BadRecord(f"a document must be a string or a list of tokens, not {document!r:.40}")
-    return document.tolist() if isinstance(document, np.ndarray) and document.ndim else list(cells(document))
+    return list(cells(document))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,6 @@ class Values:
 
     def take(self, places: Integers) -> Values:
         """A place of -1 gives an absent value."""
-        raise NotImplementedError
-
-    def followed_by(self, others: Sequence[Values]) -> Values:
-        """Only values of one source, whose records differ in their fields, are ever put together."""
         raise NotImplementedError
 
     def field(self, name: str) -> Values:
@@ -55,6 +51,10 @@ class Values:
         """Strings and integers are."""
         raise NotImplementedError
 
+    def are_filled(self) -> Flags:
+        """Neither missing nor an empty string."""
+        return self.shapes > NULL
+
     def texts(self, faults: Faults) -> Texts:
         """Each value is raw text or a list of tokens."""
         is_tokens, (items, bounds), inner = self.shapes == LIST, self.items(), Faults()
@@ -80,6 +80,7 @@ class ArrowValues(Values):
     def __init__(self, array: Any, places: Integers | None = None) -> None:
         self._array, self._places = array, places
         self._type = str(array.type.value_type if hasattr(array, "dictionary") else array.type).partition("<")[0]
+        self.is_text = "string" in self._type or "binary" in self._type
         self._shape = LIST if is_list(array) else OBJECT if array.type.num_fields else SCALAR
         shapes = np.where(is_valid(array), np.uint8(self._shape), np.uint8(NULL))
         self.shapes = shapes if places is None else np.append(shapes, np.uint8(ABSENT))[places]
@@ -109,8 +110,7 @@ class ArrowValues(Values):
         return strings if self._places is None else strings.take(self._places)
 
     def times(self) -> Any:
-        is_typed = self._places is None and not self._type.endswith(("string", "binary"))
-        return self._array if is_typed else self.strings({})
+        return self._array if self._places is None and not self.is_text else self.strings({})
 
     def coded(self) -> Coded:
         if self._shape == LIST:
@@ -133,8 +133,10 @@ class ArrowValues(Values):
             return self._array.type
 
     def are_tokens(self) -> Flags:
-        is_token = self._type.startswith(("int", "uint")) or "string" in self._type or "binary" in self._type
-        return np.asarray((self.shapes == SCALAR) & is_token)
+        return np.asarray((self.shapes == SCALAR) & (self.is_text or self._type.startswith(("int", "uint"))))
+
+    def are_filled(self) -> Flags:
+        return (strings := self.strings({})).stops > strings.starts if self.is_text else super().are_filled()
 
 
 class Table(Values):

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from keyratio.columns import Coded, Faults, Texts
 from keyratio.errors import BadRecord
-from keyratio.reading.fields import no_such_field, text_choices
-from keyratio.reading.following import Fields, Found, either, meets
+from keyratio.reading.fields import no_such_field, paths_among, text_choices
+from keyratio.reading.following import Fields, Found, either, meets, used_as
 from keyratio.reading.lookalikes import likeliest_text
-from keyratio.reading.mentions import Mentions
-from keyratio.reading.options import LABEL_NAMES, TAGS_NAMES, TEXT_NAMES, Reading, choices
+from keyratio.reading.mentions import Mentions, have_tags
+from keyratio.reading.options import TEXT_NAMES, Reading
 from keyratio.reading.records import Records
 from keyratio.values import Values
 
@@ -28,44 +28,37 @@ def records_of(
 ) -> Records:
     """`values` are objects with these names. `typed` gives a label's value, where a format has only strings."""
 
-    def coded(found: Found | None) -> Coded | None:
-        column = found and found.coded()
+    def coded(found: Sequence[Found]) -> Coded | None:
+        column = Coded.side_by_side([one.coded() for one in found]) if found else None
         if column and typed:
             column.values[:] = [typed(value) if isinstance(value, str) else value for value in column.values]
         return column
 
     fields, faults = Fields(values, names, reading.conditions), dict(unreadable)
-    found = _find_texts(fields, reading, faults)
-    texts = Texts.side_by_side([_texts(one, faults) for one in found.values()] or [Texts.empty(fields.size)])
+    by_option = _find_texts(fields, names, reading, faults)
+    found = [one for some in by_option.values() for one in some]
+    texts = Texts.side_by_side([_texts(one, faults) for one in found] or [Texts.empty(fields.size)])
     records = Records(texts, line_of, faults)
-    records.used = {f"text_field {name}": one.name for name, one in found.items() if one.name}
-    labels = Mentions(records, fields, [*found.values()], reading).take_from(
-        fields.find(choices(reading.label_field, LABEL_NAMES))
-    )
-    records.labels = coded(labels)
+    for option, some in by_option.items():
+        records.used |= used_as(f"text_field {option}", some)
+    records.labels = coded(Mentions(records, fields, found, reading).remaining_labels())
     if reading.time_name and (times := fields.find([reading.time_name])):
-        is_one = (times.counts == 1) & ~times.in_list
-        records.times = (
-            times.values if is_one.all() else times.values.take(np.where(is_one, times.bounds[:-1], -1))
-        ).times()
-        records.used |= {"time_field": times.name} if times.name else {}
-        for record in np.flatnonzero(times.in_list).tolist():
-            faults.setdefault(record, BadRecord("the time is inside a list; name a field outside it with --time-field"))
-    conditions = {name: fields.find([name]) for name in reading.conditions}
-    keep_where(records, {name: coded(one) if one and one.name else None for name, one in conditions.items()}, reading)
+        _set_times(records, times)
+    conditions = {name: [one for one in fields.find([name]) if one.name] for name in reading.conditions}
+    keep_where(records, {name: coded(some) for name, some in conditions.items()}, reading)
     if records.is_left_out is not None:
         records.is_left_out[list(unreadable)] = False  # it is not known what they hold
     return records
 
 
-def _find_texts(fields: Fields, reading: Reading, faults: Faults) -> dict[str, Found]:
+def _find_texts(fields: Fields, names: Sequence[str], reading: Reading, faults: Faults) -> dict[str, list[Found]]:
     """By the name that was given, or by an empty one."""
-    if reading.text_fields:
-        every = {name: fields.find([name]) for name in reading.text_fields}
-    else:  # tags belong to tokens
-        every = {"": fields.find(TEXT_NAMES, "", ("tokens", fields.have(choices(reading.tags_field, TAGS_NAMES))))}
-    found = {name: one for name, one in every.items() if one}
-    are_there = either(((one.counts > 0) | one.in_list | one.ends_early for one in found.values()), fields.size)
+    found = {name: fields.find([name]) for name in reading.text_fields}
+    if not found:
+        has_both = all(paths_among([name], names) for name in TEXT_NAMES)
+        found[""] = fields.find(TEXT_NAMES, preferred=have_tags(fields, reading) if has_both else None)
+    reached = (one for some in found.values() for one in some)
+    are_there = either(((one.counts > 0) | one.in_list | one.ends_early for one in reached), fields.size)
     for record in np.flatnonzero(~are_there).tolist():
         if record not in faults:
             own = fields.record(record)
@@ -82,6 +75,18 @@ def _texts(found: Found, faults: Faults) -> Texts:
                 own[place] = BadRecord(f"the text is a list of objects; {remedy}")
     found.pass_on(own, faults)
     return texts._replace(bounds=texts.bounds[found.bounds])
+
+
+def _set_times(records: Records, found: Sequence[Found]) -> None:
+    records.used |= used_as("time_field", found)
+    for record in np.flatnonzero(either((one.in_list for one in found), records.texts.size)).tolist():
+        records.faults.setdefault(record, BadRecord("the time is inside a list; name another with --time-field"))
+    if (found[0].counts == 1).all():
+        records.times = found[0].values.times()
+    else:
+        columns = [Texts.of_strings(one.values.strings({}))._replace(bounds=one.bounds) for one in found]
+        strings, _, bounds = Texts.side_by_side(columns)
+        records.times = strings.take(np.where(np.diff(bounds), bounds[:-1], -1))
 
 
 def keep_where(records: Records, columns: Mapping[str, Coded | None], reading: Reading) -> None:

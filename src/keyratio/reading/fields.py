@@ -8,23 +8,24 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from keyratio.errors import BadRecord
-from keyratio.reading.options import LABEL_NAMES, SPANS_NAMES, TAGS_NAMES, TEXT_NAMES, Reading, choices, plain
+from keyratio.reading.options import SPANS_NAMES, TAGS_NAMES, TEXT_NAMES, Reading, choices, plain
 
-Path = list[str]  # the names that lead to a field; empty if there is none
+Path = list[str]  # the names that lead to a field
 
 
 class FieldPaths(NamedTuple):
-    texts: dict[str, Path]  # by the name that was given, or by ""
-    label: Path
-    tags: Path
-    spans: Path
-    where: dict[str, Path]
-    time: Path
+    """For each role, the paths that may fill it, the likeliest first."""
+
+    texts: list[Path]
+    labels: list[Path]
+    tags: list[Path]
+    spans: list[Path]
+    where: list[Path]
+    times: list[Path]
 
     @property
     def columns(self) -> list[str]:
-        paths = (*self.texts.values(), self.label, self.tags, self.spans, *self.where.values(), self.time)
-        return list(dict.fromkeys(path[0] for path in paths if path))
+        return list(dict.fromkeys(path[0] for paths in self for path in paths))
 
 
 def text_choices(reading: Reading) -> Sequence[str]:
@@ -42,28 +43,16 @@ def no_such_field(
 @lru_cache(256)
 def require_paths(names: tuple[str, ...], reading: Reading) -> FieldPaths:
     """For a table, whose records all have the same fields."""
-
-    def first(wanted: Sequence[str]) -> Path:
-        return next(iter(paths_among(wanted, names)), [])
-
-    tags = first(choices(reading.tags_field, TAGS_NAMES))
-    texts = {name: [name] for name in reading.text_fields} or {"": [*TEXT_NAMES[:: -1 if tags else 1]]}
-    paths = FieldPaths(
-        {name: path for name, wanted in texts.items() if (path := first(wanted))},
-        first(choices(reading.label_field, LABEL_NAMES)),
-        tags,
-        first(choices(reading.spans_field, SPANS_NAMES)),
-        {name: first([name]) for name in reading.conditions},
-        first(choices(reading.time_name, ())),
-    )
-    if not paths.texts or len(paths.texts) < len(reading.text_fields):
-        raise no_such_field([name for name in text_choices(reading) if name not in paths.texts], names, "--text-field")
-    if reading.label_field and not paths.label:
-        raise no_such_field([reading.label_field], names, "--label-field")
-    if reading.time_name and not paths.time:
-        raise no_such_field([reading.time_name], names, "--time-field")
-    for name in (name for name, path in paths.where.items() if not path):
-        raise no_such_field([name], names, "--where")
+    named = {"--text-field": reading.text_fields, "--where": [*reading.conditions]}
+    named |= {"--label-field": choices(reading.label_field, ()), "--time-field": choices(reading.time_name, ())}
+    roles = text_choices(reading), reading.label_choices, choices(reading.tags_field, TAGS_NAMES)
+    others = choices(reading.spans_field, SPANS_NAMES), named["--where"], named["--time-field"]
+    paths = FieldPaths(*(paths_among(wanted, names) for wanted in (*roles, *others)))
+    if not paths.texts:
+        raise no_such_field(text_choices(reading), names, "--text-field")
+    for option, name in ((option, name) for option, wanted in named.items() for name in wanted):
+        if not paths_among([name], names):
+            raise no_such_field([name], names, option)
     for name in paths.columns:
         if [*map(plain, names)].count(plain(name)) > 1:
             raise BadRecord(f"two columns are named {name!r}; rename one")

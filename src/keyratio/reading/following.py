@@ -113,37 +113,42 @@ class Fields:
         present = [self._records.field(path[0]).shapes > ABSENT for path in paths_among(wanted, self._names)]
         return either(present, self.size)
 
-    def find(self, wanted: Sequence[str], end: str = "", preferred: tuple[str, Flags] | None = None) -> Found | None:
-        """Under the first name that each record has. `preferred` is a name that comes first for some records."""
-        choices: list[tuple[Path, Any]] = [(path, True) for path in paths_among(wanted, self._names)]
-        if preferred:
-            choices[:0] = [(path, preferred[1]) for path in paths_among(preferred[:1], self._names)]
-        parts, are_left = [], np.ones(self.size, np.bool_)
-        for path, among in choices:
-            values = self._records.field(path[0])
-            if (are_its := (values.shapes > ABSENT) & are_left & among).any():
-                values = values if are_its.all() else values.take(np.where(are_its, np.arange(self.size), -1))
-                found = follow(values, [*path[1:], *end], _beneath(self._conditions, path[0]))
-                found = found.only(found.values.shapes > ABSENT)
-                parts.append(found._replace(name=".".join(path) * bool(found.bounds[-1] or not path[1:])))
-                are_left &= ~are_its
-        return _together(parts, self.size) if parts[1:] else next(iter(parts), None)
+    def find(self, wanted: Sequence[str], end: str = "", preferred: Flags | None = None) -> list[Found]:
+        """What is found under each name. A record goes by the first that it has, or by the last if that is
+        `preferred`. One that is empty gives way, since a table has every name for every record.
+        """
+        paths, are_left = paths_among(wanted, self._names), np.ones(self.size, np.bool_)
+        columns = [self._records.field(path[0]) for path in paths]
+        choices = [(at, are_left.copy()) for at in range(len(paths))]
+        if preferred is not None:
+            choices[:0] = [(paths.index(path), preferred) for path in paths_among(wanted[-1:], self._names)]
+        filled = [(at, among & _is_filled(columns[at], paths[at])) for at, among in choices] if paths[1:] else []
+        chosen = np.zeros((len(paths), self.size), np.bool_)
+        for at, among in filled + choices:
+            chosen[at] |= among & are_left & (columns[at].shapes > ABSENT)
+            are_left &= ~chosen[at]
+        return [self._follow(*one, end) for one in zip(columns, paths, chosen, strict=True) if one[2].any()]
+
+    def _follow(self, values: Values, path: Path, among: Flags, end: str) -> Found:
+        values = values if among.all() else values.take(np.where(among, np.arange(self.size), -1))
+        found = follow(values, [*path[1:], *end], _beneath(self._conditions, path[0]))
+        found = found.only(found.values.shapes > ABSENT)
+        return found._replace(name=".".join(path) * bool(found.bounds[-1] or not path[1:]))
 
     def record(self, place: int) -> dict[str, Any]:
         """For a message."""
         return dict(self._records.value(place))
 
 
+def used_as(option: str, found: Sequence[Found]) -> dict[str, str]:
+    """For `Records.used`."""
+    return next(({option: one.name} for one in found if one.name), {})
+
+
 def either(flags: Iterable[Flags], size: int) -> Flags:
     return reduce(np.logical_or, flags, np.zeros(size, np.bool_))
 
 
-def _together(parts: Sequence[Found], size: int) -> Found:
-    records = np.concatenate([np.repeat(np.arange(size), part.counts) for part in parts])
-    return Found(
-        parts[0].values.followed_by([part.values for part in parts[1:]]).take(np.argsort(records, kind="stable")),
-        np.sum([part.bounds for part in parts], axis=0),
-        either((part.in_list for part in parts), size),
-        either((part.ends_early for part in parts), size),
-        next((part.name for part in parts if part.name), ""),
-    )
+def _is_filled(values: Values, path: Path) -> Flags:
+    """Beside a text, `tokens` is often their number."""
+    return values.shapes >= LIST if plain(path[0]) == "tokens" else values.are_filled()

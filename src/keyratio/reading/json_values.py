@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -50,10 +49,6 @@ class JsonValues(Values):
 
     def take(self, places: Integers) -> Values:
         return JsonValues(self.raw.take(places))
-
-    def followed_by(self, others: Sequence[Values]) -> Values:
-        raws = [values.raw for values in (self, *others) if isinstance(values, JsonValues)]
-        return JsonValues(Strings(self.raw.data, *(np.concatenate([raw[end] for raw in raws]) for end in (1, 2))))
 
     def field(self, name: str) -> Values:
         return JsonValues(self._members.column(name))

@@ -11,8 +11,8 @@ import numpy as np
 
 from keyratio.columns import Faults
 from keyratio.errors import BadRecord
-from keyratio.reading.following import Fields, Found, either
-from keyratio.reading.options import LABEL_NAMES, SPANS_NAMES, TAGS_NAMES, Reading, choices
+from keyratio.reading.following import Fields, Found, either, used_as
+from keyratio.reading.options import SPANS_NAMES, TAGS_NAMES, Reading, choices
 from keyratio.reading.records import Records
 from keyratio.reading.spans import cut_at_spans
 from keyratio.values import LIST, NULL, Flags
@@ -32,49 +32,47 @@ class Mentions:
         lists = either([found.any(found.values.shapes == LIST) for found in self._texts], self._fields.size)
         return {"tokens": (counts == 1) & lists, "string": (counts == 1) & ~lists, "several": counts > 1}
 
-    def take_from(self, labels: Found | None) -> Found | None:
-        """Return the labels that are not mentions."""
-        reading, used = self._reading, self._records.used
-        used |= {"label_field": labels.name} if labels and labels.name else {}
-        has_tags, spans = self._tags_field(), self._spans_field()
-        if labels and (labels.in_list.any() or (labels.values.shapes == LIST).any()):
-            items = self._fields.find(choices(reading.label_field, LABEL_NAMES), "*") or labels
-            are_spans = _may_be_spans(items) & (spans[0].counts == 0 if spans else True)
-            are_tags = self._are_tags(items, ~has_tags & (not reading.label_field))
-            if are_spans.any():
-                spans.append(self._for_a_string(items.of_records(are_spans), reading.contexts != "none"))
-            if are_tags.any():
-                self._add_tags(items.of_records(are_tags), are_tags)
-            if (are_spans | are_tags).any():
-                labels = labels.of_records(~are_spans & ~are_tags)
-                used["label_field"] *= bool(items.counts[~are_spans & ~are_tags].any())
+    def remaining_labels(self) -> list[Found]:
+        """Those that are not mentions."""
+        reading, fields = self._reading, self._fields
+        labels = fields.find(reading.label_choices)
+        self._records.used |= used_as("label_field", labels)
+        has_tags = either(map(self._take_tags, fields.find(choices(reading.tags_field, TAGS_NAMES))), fields.size)
+        spans = [*filter(None, map(self._spans_in, fields.find(choices(reading.spans_field, SPANS_NAMES), "*")))]
+        if any(one.in_list.any() or (one.values.shapes == LIST).any() for one in labels):
+            has_spans = either((one.counts > 0 for one in spans), fields.size)
+            for at, items in enumerate(fields.find(reading.label_choices, "*")):
+                are_spans = _may_be_spans(items) & ~has_spans
+                fit = self._has["tokens"] & ~has_tags & (items.counts == np.diff(self._records.texts.bounds))
+                are_tags = _are_tags(items, fit & (not reading.label_field))
+                if are_spans.any():
+                    spans.append(self._for_a_string(items.of_records(are_spans), reading.contexts != "none"))
+                if are_tags.any():
+                    self._add_tags(items.of_records(are_tags), are_tags)
+                if not (are_left := ~are_spans & ~are_tags).all():
+                    labels[at] = labels[at].of_records(are_left)
+                    self._records.used["label_field"] *= bool(labels[1:] or items.counts[are_left].any())
         if any(one.bounds[-1] for one in spans):
             cut_at_spans(self._records, spans)
         return labels
 
-    def _tags_field(self) -> Flags:
-        """Return the records that have it. Unless it is named, it is only for those that have tokens."""
-        is_named = bool(self._reading.tags_field)
-        found = self._fields.find(choices(self._reading.tags_field, TAGS_NAMES))
-        if not found:
-            return np.zeros(self._fields.size, np.bool_)
-        are_given = found.any(found.values.shapes > NULL) | found.in_list
+    def _take_tags(self, found: Found) -> Flags:
+        """Return the records that have some. Unless their field is named, it is only for those that have tokens."""
+        is_named, are_given = bool(self._reading.tags_field), found.any(found.values.shapes > NULL) | found.in_list
         if is_named or (are_given & self._has["tokens"]).any():
             tags = found.of_records(are_given).items()
             self._add_tags(tags.of_records(self._has["tokens"]), are_given & self._has["tokens"])
-            remedy = "name the tokens with --text-field"
-            cause = f"tags need a list of tokens, but the text is a string; {remedy}"
+            cause = "tags need a list of tokens, but the text is a string; name the tokens with --text-field"
             self._refuse(is_named & (tags.counts > 0) & self._has["string"], cause)
             self._need_one_text(is_named & (tags.counts > 0))
         return are_given
 
-    def _spans_field(self) -> list[Found]:
-        """Unless it is named, it may be anything else, and is then passed over."""
-        is_named = bool(self._reading.spans_field)
-        found = self._fields.find(choices(self._reading.spans_field, SPANS_NAMES), "*")
-        if not found or not (is_named or (found.in_list & ~self._has["tokens"]).any()):
-            return []
-        return [self._for_a_string(found if is_named else found.of_records(_may_be_spans(found)), is_named)]
+    def _spans_in(self, found: Found) -> Found | None:
+        """Unless their field is named, it may be anything else, and is then passed over."""
+        if self._reading.spans_field:
+            return self._for_a_string(found, True)
+        is_used = (found.in_list & ~self._has["tokens"]).any()
+        return self._for_a_string(found.of_records(_may_be_spans(found)), False) if is_used else None
 
     def _for_a_string(self, spans: Found, are_meant: bool) -> Found:
         self._use("spans_field", spans)
@@ -82,14 +80,6 @@ class Mentions:
         cause = "spans need a string, but the text is a list of tokens; name the string with --text-field"
         self._refuse(are_meant & (spans.counts > 0) & self._has["tokens"], cause)
         return spans.of_records(self._has["string"])
-
-    def _are_tags(self, items: Found, among: Flags) -> Flags:
-        fits: Flags = among & items.in_list & self._has["tokens"] & (items.counts > 0) & ~_may_be_spans(items)
-        fits &= items.counts == np.diff(self._records.texts.bounds)
-        if fits.any():
-            coded = (items := items.of_records(fits)).values.coded()
-            fits &= ~items.any(np.array([not are_tags([value]) for value in coded.values], np.bool_)[coded.codes])
-        return fits
 
     def _add_tags(self, tags: Found, are_tagged: Flags) -> None:
         records, bounds = self._records, self._records.texts.bounds
@@ -123,6 +113,20 @@ class Mentions:
     def _refuse(self, records: Flags, cause: str) -> None:
         for record in np.flatnonzero(records).tolist():
             self._records.faults.setdefault(record, BadRecord(cause))
+
+
+def have_tags(fields: Fields, reading: Reading) -> Flags:
+    labels = [] if reading.label_field else fields.find(reading.label_choices, "*")
+    in_labels = (_are_tags(items, items.in_list) for items in labels)
+    return either([fields.have(choices(reading.tags_field, TAGS_NAMES)), *in_labels], fields.size)
+
+
+def _are_tags(items: Found, among: Flags) -> Flags:
+    fits: Flags = among & items.in_list & (items.counts > 0) & ~_may_be_spans(items)
+    if fits.any():
+        coded = (items := items.of_records(fits)).values.coded()
+        fits &= ~items.any(np.array([not are_tags([value]) for value in coded.values], np.bool_)[coded.codes])
+    return fits
 
 
 def _may_be_spans(items: Found) -> Flags:

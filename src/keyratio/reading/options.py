@@ -185,6 +185,12 @@ class Reading:
         return self.text_field if isinstance(self.text_field, tuple) else (self.text_field,) * bool(self.text_field)  # type: ignore[return-value]
 
     @cached_property
+    def label_choices(self) -> Sequence[str]:
+        """A field that was named for something else holds no labels."""
+        taken = set(map(plain, [self.tags_field, self.spans_field, *self.text_fields]))
+        return choices(self.label_field, [name for name in LABEL_NAMES if name not in taken])
+
+    @cached_property
     def time_name(self) -> str:
         """The field or group that gives each record's period, if one does."""
         in_pattern = self.pattern and re.search(r"\(\?P?<time>", self.pattern)

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from keyratio import remote
 from keyratio.errors import BadRecord, Changed, InputError
+from keyratio.reading import decoding
 from keyratio.reading.formats import Dialect, Format
 from keyratio.reading.options import Reading
 from keyratio.reading.reader import Reader
@@ -166,6 +167,19 @@ def unreadable(error: OSError) -> InputError:
     return InputError(f"{error.filename}: {error.strerror}; check the path and its permissions")
 
 
+def _row_of_sheet(source: Source, line: int) -> int:
+    """A cell may hold several lines."""
+    import csv
+
+    with open(source.path, "rb") as file:
+        blocks = decoding.sheet_as_csv(iter([file.read()]), source.reading.sheet)
+        rows = csv.reader(line for block in blocks for line in map(bytes.decode, block.splitlines(keepends=True)))
+        return next((number for number, _ in enumerate(rows, 1) if rows.line_num >= line), line)
+
+
 def located(source: Source, line: int, fault: BadRecord) -> InputError:
+    if decoding.WORKBOOK_NAME.search(source.path):
+        with suppress(Exception):  # it may be remote, or be gone by now
+            line = _row_of_sheet(source, line)
     cause = str(fault).replace("not valid UTF-8", f"not valid {source.reading.encoding.upper()}")
     return InputError(f"{source.name_shown}:{line}: {cause}" if source.path else f"document {line}: {cause}")

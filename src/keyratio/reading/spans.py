@@ -60,7 +60,10 @@ def _read(found: Found, records: Records, types: dict[str, int]) -> tuple[Intege
         tried = _places(texts.take(unplaced), edges[:, unplaced], unit)
         fits = tried.min(axis=0) >= 0
         fits &= ~has_own[unplaced] | equal_but_for_spaces(Strings(texts.data, *tried * fits), own_texts.take(unplaced))
-        places[:, unplaced[fits]], unplaced = tried[:, fits], unplaced[~fits & has_own[unplaced]]
+        all_fit = ~np.isin(homes[unplaced], homes[unplaced[~fits]])  # a record's spans count alike
+        taken = fits if unit == CHARACTERS else all_fit
+        places[:, unplaced[taken]] = tried[:, taken]
+        unplaced = unplaced[~all_fit & np.isin(homes[unplaced], homes[has_own])]
     faults: Faults = {}
     misplaced = np.flatnonzero(places[0] < 0)
     for at in misplaced[np.unique(homes[misplaced], return_index=True)[1]].tolist():

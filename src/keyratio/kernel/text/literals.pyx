@@ -3,9 +3,9 @@
 
 from libc.stdio cimport sprintf
 from libc.stdlib cimport strtoul
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memchr, memcmp, memcpy, strlen
 
-from keyratio.kernel.bits cimport i64, u8, u32
+from keyratio.kernel.bits cimport i64, u8, u32, u64
 from keyratio.kernel.memory cimport Memory, append, reserve
 
 import numpy as np
@@ -64,13 +64,25 @@ cdef int put_word(Memory out, const u8* p, Py_ssize_t size) except -1 nogil:
     return put(out, b"0") if p[size - 1] == b"." else 0
 
 
+cdef inline bint starts_with(const u8* p, const u8* end, const char* start) noexcept nogil:
+    return end - p >= <Py_ssize_t>strlen(start) and not memcmp(p, start, strlen(start))
+
+
+cdef inline bint is_wrapper(const u8* p, const u8* end) noexcept nogil:
+    return starts_with(p, end, b"np.") or starts_with(p, end, b"array(") or starts_with(p, end, b"list(")
+
+
 cdef int put_list(Memory out, const u8* p, const u8* end) except -1 nogil:
     """NumPy writes no commas, so one is put between any two values."""
-    cdef bint after_value = False, in_scalar = False  # as in np.str_('a')
+    cdef bint after_value = False
+    cdef u64 calls = 0  # a bit for each open parenthesis: whether it only wraps a value, as in array([1])
     cdef const u8* word
     while p < end:
-        if p[0] <= 32 or p[0] == b"," or (in_scalar and p[0] == b")"):
-            in_scalar, p = in_scalar and p[0] != b")", p + 1
+        if p[0] <= 32 or p[0] == b"," or (p[0] == b")" and calls & 1):
+            calls, p = calls >> (p[0] == b")"), p + 1
+            continue
+        if starts_with(p, end, b"dtype="):
+            p = <const u8*>memchr(p, b")", end - p) or end
             continue
         if after_value and p[0] not in b"])}:":
             put(out, b",")
@@ -79,12 +91,12 @@ cdef int put_list(Memory out, const u8* p, const u8* end) except -1 nogil:
             p = put_string(out, p, end)
         elif p[0] in b"[](){}:":
             put(out, <u8>b"[" if p[0] == b"(" else <u8>b"]" if p[0] == b")" else p[0])
-            p += 1
+            calls, p = calls << (p[0] == b"(") >> (p[0] == b")"), p + 1
         else:
             while p < end and p[0] > 32 and p[0] not in b"[](){}:,":
                 p += 1
-            if p < end and p[0] == b"(" and p - word > 3 and not memcmp(word, b"np.", 3):
-                after_value, in_scalar, p = False, True, p + 1
+            if p < end and p[0] == b"(" and is_wrapper(word, end):
+                after_value, calls, p = False, calls << 1 | 1, p + 1
             else:
                 put_word(out, word, p - word)
     return 0

@@ -6,30 +6,41 @@ import re
 
 import numpy as np
 
-from keyratio.columns import Faults, Strings
+from keyratio.columns import Faults, Strings, decoded
 from keyratio.errors import BadRecord
 from keyratio.kernel.text.literals import as_json
-from keyratio.values import Flags, Values
+from keyratio.values import LIST, NULL, Flags, Values
 
-_CUT_SHORT = re.compile(rb"""['"\d]\s+\.\.\.\s+['"\d]""")
-
-
-def may_be_lists(cells: Strings) -> Flags:
-    first, second, last = map(cells.bytes_at, (cells.starts, cells.starts + 1, cells.stops - 1))
-    is_tuple = (first == ord("(")) & (second == ord("'")) & (last == ord(")"))
-    return np.asarray((((first == ord("[")) & (last == ord("]"))) | is_tuple) & (cells.stops > cells.starts))
+LIST_OPENS = re.compile(rb"""\[(?:['"\]{[]|np\.|array\(|list\(|[ \d-]*\d[ ,\]])|\('""")
+_SURELY_OPENS = re.compile(rb"""\[+(?:['"{]|np\.|array\(|list\(|\d+, ?\d)""")
+_CUT_SHORT = re.compile(rb"""['"\d],?\s+\.\.\.,?\s+['"\d]""")
 
 
-def with_lists(cells: Strings, faults: Faults) -> Values:
-    """A cell that only looks like a list stays a string."""
+def may_be_lists(cells: Strings, or_objects: bool = False) -> Flags:
+    first, second = cells.bytes_at(cells.starts), cells.bytes_at(cells.starts + 1)
+    opens = (first == ord("[")) | ((first == ord("(")) & (second == ord("'"))) | (or_objects & (first == ord("{")))
+    return np.asarray(opens & (cells.stops > cells.starts))
+
+
+def with_lists(cells: Strings, faults: Faults, or_objects: bool = False) -> Values:
+    """A cell such as `[urgent]` stays a string."""
     from keyratio.reading.json_values import JsonValues
 
-    are_lists = may_be_lists(cells)
+    are_lists = may_be_lists(cells, or_objects)
     values = JsonValues(Strings(*as_json(cells, are_lists.view(np.uint8))))
     if not len(others := np.array([*values.faults()], np.int64)):
         return values
     for place, cell in zip(others.tolist(), cells.take(others).each(), strict=True):
         if _CUT_SHORT.search(cell):
             faults[place] = BadRecord("NumPy cut a list short with '...'; save the table again, with lists for arrays")
+        elif _SURELY_OPENS.match(cell):
+            faults[place] = BadRecord(f"the list {decoded(cell[:160])!r:.40} cannot be read; repair it")
     are_lists[others] = False
     return JsonValues(Strings(*as_json(cells, are_lists.view(np.uint8))))
+
+
+def are_mostly_lists(cells: list[str]) -> bool:
+    """A broken list counts as one, if there is a whole one too."""
+    shapes = with_lists(Strings.of(cells), broken := Faults()).shapes
+    whole = np.count_nonzero(shapes == LIST)
+    return bool(whole and 2 * (whole + len(broken)) > np.count_nonzero(shapes > NULL))

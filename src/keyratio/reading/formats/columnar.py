@@ -8,12 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import IO, TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from keyratio.errors import BadRecord
 from keyratio.frames import Frame
+from keyratio.kernel.counting.rows import Integers
+from keyratio.kernel.memory import release_freed_memory
 from keyratio.reading import fields
 from keyratio.reading.assembling import records_of
 from keyratio.reading.formats import Format
@@ -28,6 +32,7 @@ Batches = Callable[[list[str], int, int], Iterator[Any]]  # of these columns, fr
 
 POOL = pa.system_memory_pool()
 LARGEST_PAGE_CHUNKS = 12  # that may be decompressed on the heap
+FEW_ROWS = 32
 LEAST_ROW_BYTES = 96  # that a record takes in our own columns
 
 
@@ -38,7 +43,8 @@ class _WholeFile:
     batch: Any
 
     def __len__(self) -> int:
-        return int(self.batch.get_total_buffer_size()) + LEAST_ROW_BYTES * len(self.batch)
+        held = self.batch.get_total_buffer_size() + _category_bytes(self.batch).sum()
+        return int(held) + LEAST_ROW_BYTES * len(self.batch)
 
     def is_like(self, other: _WholeFile) -> bool:
         described = (self.schema.metadata or {}, other.schema.metadata or {})
@@ -70,12 +76,13 @@ class Columnar(Format):
             paths = fields.require_paths(tuple(schema.names), self.reading)
             names = schema.names if reader.whole_records else paths.columns
             stop = reader.stop.line if reader.stop else count + 1
-            for batch in () if reader.skimming else batches(names, row - 1, stop - 1):
-                for column in (column for column in batch.columns if "dictionary<" in str(column.type)):
-                    column.validate(full=True)  # Arrow does not check that the codes are in it
+            parts = () if reader.skimming else batches(names, row - 1, stop - 1)
+            for batch in (piece for part in parts for piece in _by_decoded_size(part, 3 * reader.size)):
                 load, row = partial(self._records, schema, paths, batch, row), row + len(batch)
                 alone = (self, _WholeFile(schema, paths, batch)) if len(batch) == count else None
                 yield Chunk(load, whole._replace(line=row), alone, 2 * held_bytes())  # buffers grow by copying
+                if len(batch) < min(FEW_ROWS, count):  # long rows leave the heap full of holes
+                    release_freed_memory()
         except BadRecord as fault:
             raise reader.refuse(fault, 1) from None
         except (pa.ArrowException, OSError, IndexError, UnicodeError) as error:
@@ -93,18 +100,16 @@ class Columnar(Format):
         return Records.of_faults([(1, BadRecord("the files have to be read one by one"))])
 
     def _records(self, schema: Any, paths: fields.FieldPaths, batch: Any, line: int) -> Records:
-        reading, classes = self.reading, _class_names(schema, paths.label)
+        reading, classes, tags = self.reading, _class_names(schema, paths.labels), [path[0] for path in paths.tags]
         reading = replace(reading, tag_names=reading.tag_names or _class_names(schema, paths.tags))
         numbered = [
             f"{name}={number}"
-            for name, path in paths.where.items()
-            for number, value in enumerate(_class_names(schema, path))
+            for name in reading.conditions
+            for number, value in enumerate(_class_names(schema, fields.paths_among([name], schema.names)))
             if value in reading.conditions[name]
         ]
         reading = replace(reading, where=(*reading.where, *numbered))
-        others = (
-            field.name for field in schema if field.name not in paths.tags and "O" in _class_names(schema, [field.name])
-        )
+        others = (name for name in schema.names if name not in tags and "O" in _class_names(schema, [[name]]))
         notes = [
             f"the field {name!r} holds tags, which were not used; to use them, pass --tags-field {name}"
             for name in others
@@ -127,14 +132,30 @@ class Columnar(Format):
         return self.finished(records)
 
 
-def _class_names(schema: Any, path: fields.Path) -> tuple[str, ...]:
-    """Those that Hugging Face saved for a field of integers, or of lists of them."""
+def _class_names(schema: Any, paths: list[fields.Path]) -> tuple[str, ...]:
+    """Those that Hugging Face saved for the first of the fields, if it has integers or lists of them."""
     with suppress(LookupError, TypeError, ValueError):
-        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][path[0]]
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][paths[0][0]]
         while "names" not in feature:
             feature = feature[0] if isinstance(feature, list) else feature["feature"]
         return tuple(map(str, feature["names"]))
     return ()
+
+
+def _category_bytes(batch: Any) -> Integers:
+    """Of each row. A category takes a few bytes in a batch, and its whole string once it is read."""
+    lengths = np.zeros(1, np.int64)
+    for column in (column for column in batch.columns if "dictionary<" in str(column.type)):
+        column.validate(full=True)  # Arrow does not check that the codes are in it
+        if (values := ArrowValues(column)).is_text:
+            strings = values.strings({})
+            lengths = lengths + strings.stops - strings.starts
+    return lengths
+
+
+def _by_decoded_size(batch: Any, size: int) -> list[Any]:
+    cuts = np.flatnonzero(np.diff(np.cumsum(_category_bytes(batch)) // size)) + 1
+    return [batch.slice(start, stop - start) for start, stop in pairwise([0, *cuts.tolist(), len(batch)])]
 
 
 @contextmanager

@@ -92,7 +92,7 @@ def looks_tagged(head: bytes) -> bool:
     if _is_conllu(_token_rows([line for line in lines if "\t" in line])):
         return True
     plain = [line for line in lines if not line.startswith(("#", "-DOCSTART-"))]
-    if 2 * sum(1 for line in plain if _TAG_LIKE.search(line)) <= len(plain):
+    if 2 * sum(1 for line in plain if _TAG_LIKE.search(line) and not line.endswith(']"')) <= len(plain):
         return False
     # Other separators and quotes are seen through here, so that such a file is refused rather than misread.
     rows = _token_rows([re.sub(r"[,;|](?=[^\s,;|]+\s*$)", " ", line.replace('"', "")) for line in lines])

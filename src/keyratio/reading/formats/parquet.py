@@ -11,14 +11,20 @@ import pyarrow as pa
 from pyarrow._parquet import ParquetReader  # pyarrow.parquet is slow to import, and offers no choice of memory pool
 
 from keyratio.columns import Strings, is_list
-from keyratio.kernel.memory import release_freed_memory
-from keyratio.reading.formats.columnar import LARGEST_PAGE_CHUNKS, LEAST_ROW_BYTES, POOL, Batches, Columnar, held_bytes
+from keyratio.reading.formats.columnar import (
+    FEW_ROWS,
+    LARGEST_PAGE_CHUNKS,
+    LEAST_ROW_BYTES,
+    POOL,
+    Batches,
+    Columnar,
+    held_bytes,
+)
 
 if TYPE_CHECKING:
     from keyratio.reading.formats.pages import Group, Unpacker
 
 _WORST_CASE_CHUNKS = 8
-_FEW_ROWS = 32
 
 
 class Parquet(Columnar):
@@ -111,11 +117,11 @@ def _group_batches(
         return max(1, int(min(most, wanted, pages.rows_within(count - left, 4 * size) if pages else most)))
 
     if count * nbytes > _WORST_CASE_CHUNKS * size:
-        most = size // LEAST_ROW_BYTES + 1 if nbytes < count * size // _FEW_ROWS else size * count // nbytes + 1
-        if most > _FEW_ROWS:
+        most = size // LEAST_ROW_BYTES + 1 if nbytes < count * size // FEW_ROWS else size * count // nbytes + 1
+        if most > FEW_ROWS:
             most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
         chunks = map(about.column, columns)  # in lists and deltas, a few bytes can stand for a row of any length
-        rows = 1 if any(one.num_values > count or "DELTA_BYTE_ARRAY" in one.encodings for one in chunks) else _FEW_ROWS
+        rows = 1 if any(one.num_values > count or "DELTA_BYTE_ARRAY" in one.encodings for one in chunks) else FEW_ROWS
     for batch in file.iter_batches(allowed(rows), [group], columns, use_threads=False):
         yield batch
         left -= len(batch)
@@ -123,8 +129,6 @@ def _group_batches(
         file.set_batch_size(allowed(min(8 * len(batch), fitting)))
         if held_bytes() > _WORST_CASE_CHUNKS * size:  # large pages come and go
             pa.default_memory_pool().release_unused()
-        if fitting < _FEW_ROWS:  # long rows leave the heap full of holes
-            release_freed_memory()
     if left:  # Arrow can stop early with no error, as at an empty page
         raise OSError(f"only {count - left:,} of a group's {count:,} rows can be read")
 

@@ -21,16 +21,15 @@ from keyratio.labels import typed_cell
 from keyratio.reading import fields
 from keyratio.reading.assembling import records_of
 from keyratio.reading.formats import Dialect, Format, last_line_end
-from keyratio.reading.formats.cells import may_be_lists, with_lists
+from keyratio.reading.formats.cells import LIST_OPENS, are_mostly_lists, may_be_lists, with_lists
 from keyratio.reading.lookalikes import likeliest_text
 from keyratio.reading.options import Reading, plain
 from keyratio.reading.records import MAX_RECORD, Records
-from keyratio.values import LIST, NULL, ArrowValues, Table, Values
+from keyratio.values import ArrowValues, Table, Values
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_ROWS = 30
 _UNQUOTED = "some quotes were read as text, since their lines are whole rows; if they do enclose cells, save it as CSV"
-_LIST_OPENS = re.compile(rb"""\[(?:['"\]{[]|np\.|[ \d-]*\d[ ,\]])""")
 
 
 class TableRow(NamedTuple):
@@ -82,7 +81,8 @@ class Rows(Format):
     def is_half_written(self, tail: bytes) -> bool:
         rows = list(rows_of(tail, self.dialect["separator"]))
         if not self.scan(tail + b"\n", final=False)[1]:  # a quote is open. It is a stray one if whole rows follow it
-            return 2 * sum(not self.lacks_cells(row.cells) for row in rows[1:]) < len(rows)
+            may_be_bare = self.dialect["separator"] == "\t" and len(rows) == 1 and tail.endswith(b"\n")
+            return 2 * sum(not self.lacks_cells(row.cells) for row in rows[not may_be_bare :]) < len(rows)
         return any(self.lacks_cells(row.cells) for row in rows[-1:])
 
     def lacks_cells(self, cells: list[str]) -> bool:
@@ -112,14 +112,11 @@ class Delimited(Rows):
         except BadRecord as fault:
             raise BadRecord(str(fault), max(boundaries.count_lines(head[:start]) - 1, 0)) from None
         dialect = {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
-        if not _LIST_OPENS.search(head, start, start + 4096) and head.find(b"('", start, start + 4096) < 0:
+        if not LIST_OPENS.search(head, start, start + 4096):
             return dialect
-        rows, lists = list(islice(rows_of(head[start:], separator), HEADER_SEARCH_ROWS)), []
-        for name in sorted({path[0] for path in paths.texts.values()}):
-            column = Strings.of([row.cells[names.index(name)] for row in rows if len(row.cells) >= len(names)])
-            shapes = with_lists(column, cut_short := Faults()).shapes
-            shapes[list(cut_short)] = LIST
-            lists += [name] * ({*shapes.tolist()} - {NULL} == {LIST})
+        rows = [row.cells for row in islice(rows_of(head[start:], separator), HEADER_SEARCH_ROWS)]
+        texts = {path[0]: names.index(path[0]) for path in paths.texts}
+        lists = [name for name, at in texts.items() if are_mostly_lists([row[at] for row in rows if row[at:]])]
         return dialect | ({"lists": lists} if lists else {})
 
     def can_join(self, data: bytes) -> bool:
@@ -151,12 +148,12 @@ class Delimited(Rows):
         return records
 
     def _values(self, name: str, array: Any, paths: fields.FieldPaths, faults: Faults) -> Values:
-        """A text may look like a list, so its whole column decides. In the others, each cell does."""
-        if name in self.dialect.get("lists", ()) or [name] in (paths.tags[:1], paths.spans[:1]):
-            return with_lists(Strings.of_arrow(array), faults)
-        if any(name == path[0] for path in paths.texts.values()) or not may_be_lists(Strings.of_arrow(array)).any():
-            return ArrowValues(array)
-        return with_lists(Strings.of_arrow(array), faults)
+        """A text may look like a list, so its column decides, unless its name does. In the others, each cell does."""
+        cells, is_nested = Strings.of_arrow(array), any(path[0] == name and path[1:] for some in paths for path in some)
+        is_text = [name] in paths.texts and plain(name) != "tokens" and name not in self.dialect.get("lists", ())
+        if [name] in paths.tags + paths.spans or (not is_text and may_be_lists(cells, is_nested).any()):
+            return with_lists(cells, faults, is_nested)
+        return ArrowValues(array)
 
     def _read(self, rows: Any, columns: list[int]) -> Any:
         import pyarrow as pa
