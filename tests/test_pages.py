@@ -145,8 +145,10 @@ def test_one_long_row_among_short_ones(new_store, is_coded):
     assert scored["at"].type == table["at"].type
 
 
-def test_damage_to_the_footer_gives_a_message(store):
-    pq.write_table(pa.table({"text": [["a", "b"]]}), "a.parquet", store_schema=False)
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_damage_to_the_footer_gives_a_message(new_store, rows):
+    store = new_store(memory="1MB")
+    pq.write_table(pa.table({"text": [["a", str(n)] for n in range(rows)]}), "a.parquet", store_schema=False)
     data, refused = Path("a.parquet").read_bytes(), 0
     for place in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 8):
         Path(f"{place}.parquet").write_bytes(data[:place] + bytes([data[place] ^ 2]) + data[place + 1 :])

@@ -11,9 +11,14 @@ from keyratio.errors import BadRecord
 from keyratio.kernel.text.literals import as_json
 from keyratio.values import LIST, NULL, Flags, Values
 
-LIST_OPENS = re.compile(rb"""\[(?:['"\]{[]|np\.|array\(|list\(|[ \d-]*\d[ ,\]])|\('""")
+_MAY_OPEN = re.compile(rb"""\[(?<![^",;|\t\r\n]\[)(?:['"\]{[]|np\.|array\(|list\(|[ -]*\d+(?:]|[, ]+-?\d))""")
 _SURELY_OPENS = re.compile(rb"""\[+(?:['"{]|np\.|array\(|list\(|\d+, ?\d)""")
 _CUT_SHORT = re.compile(rb"""['"\d],?\s+\.\.\.,?\s+['"\d]""")
+
+
+def may_hold_lists(rows: bytes) -> bool:
+    """It is asked of every small file, so it is quick."""
+    return b"('" in rows or bool(_MAY_OPEN.search(rows))
 
 
 def may_be_lists(cells: Strings, or_objects: bool = False) -> Flags:
@@ -41,6 +46,8 @@ def with_lists(cells: Strings, faults: Faults, or_objects: bool = False) -> Valu
 
 def are_mostly_lists(cells: list[str]) -> bool:
     """A broken list counts as one, if there is a whole one too."""
+    if 2 * sum(cell.startswith(("[", "(")) for cell in cells) <= sum(map(bool, cells)):
+        return False
     shapes = with_lists(Strings.of(cells), broken := Faults()).shapes
     whole = np.count_nonzero(shapes == LIST)
     return bool(whole and 2 * (whole + len(broken)) > np.count_nonzero(shapes > NULL))

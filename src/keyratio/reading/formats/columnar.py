@@ -16,7 +16,6 @@ import pyarrow as pa
 
 from keyratio.errors import BadRecord
 from keyratio.frames import Frame
-from keyratio.kernel.counting.rows import Integers
 from keyratio.kernel.memory import release_freed_memory
 from keyratio.reading import fields
 from keyratio.reading.assembling import records_of
@@ -41,10 +40,10 @@ class _WholeFile:
     schema: Any
     paths: fields.FieldPaths
     batch: Any
+    category_bytes: int
 
     def __len__(self) -> int:
-        held = self.batch.get_total_buffer_size() + _category_bytes(self.batch).sum()
-        return int(held) + LEAST_ROW_BYTES * len(self.batch)
+        return int(self.batch.get_total_buffer_size()) + self.category_bytes + LEAST_ROW_BYTES * len(self.batch)
 
     def is_like(self, other: _WholeFile) -> bool:
         described = (self.schema.metadata or {}, other.schema.metadata or {})
@@ -77,9 +76,10 @@ class Columnar(Format):
             names = schema.names if reader.whole_records else paths.columns
             stop = reader.stop.line if reader.stop else count + 1
             parts = () if reader.skimming else batches(names, row - 1, stop - 1)
-            for batch in (piece for part in parts for piece in _by_decoded_size(part, 3 * reader.size)):
+            coded = categories(schema).intersection(names)
+            for batch, nbytes in (one for part in parts for one in _by_decoded_size(part, coded, 3 * reader.size)):
                 load, row = partial(self._records, schema, paths, batch, row), row + len(batch)
-                alone = (self, _WholeFile(schema, paths, batch)) if len(batch) == count else None
+                alone = (self, _WholeFile(schema, paths, batch, nbytes)) if len(batch) == count else None
                 yield Chunk(load, whole._replace(line=row), alone, 2 * held_bytes())  # buffers grow by copying
                 if len(batch) < min(FEW_ROWS, count):  # long rows leave the heap full of holes
                     release_freed_memory()
@@ -142,20 +142,22 @@ def _class_names(schema: Any, paths: list[fields.Path]) -> tuple[str, ...]:
     return ()
 
 
-def _category_bytes(batch: Any) -> Integers:
-    """Of each row. A category takes a few bytes in a batch, and its whole string once it is read."""
-    lengths = np.zeros(1, np.int64)
-    for column in (column for column in batch.columns if "dictionary<" in str(column.type)):
+def categories(schema: Any) -> set[str]:
+    return {field.name for field in schema if "dictionary<" in str(field.type)}
+
+
+def _by_decoded_size(batch: Any, coded: set[str], size: int) -> list[tuple[Any, int]]:
+    """A category takes a few bytes in a batch, and its whole string once it is read. Each part has those bytes."""
+    if not coded:
+        return [(batch, 0)]
+    lengths = np.zeros(len(batch), np.int64)
+    for column in (column for name, column in zip(batch.schema.names, batch.columns, strict=True) if name in coded):
         column.validate(full=True)  # Arrow does not check that the codes are in it
         if (values := ArrowValues(column)).is_text:
             strings = values.strings({})
-            lengths = lengths + strings.stops - strings.starts
-    return lengths
-
-
-def _by_decoded_size(batch: Any, size: int) -> list[Any]:
-    cuts = np.flatnonzero(np.diff(np.cumsum(_category_bytes(batch)) // size)) + 1
-    return [batch.slice(start, stop - start) for start, stop in pairwise([0, *cuts.tolist(), len(batch)])]
+            lengths += strings.stops - strings.starts
+    cuts = [0, *(np.flatnonzero(np.diff(np.cumsum(lengths) // size)) + 1).tolist(), len(batch)]
+    return [(batch.slice(start, stop - start), int(lengths[start:stop].sum())) for start, stop in pairwise(cuts)]
 
 
 @contextmanager

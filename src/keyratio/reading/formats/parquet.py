@@ -18,6 +18,7 @@ from keyratio.reading.formats.columnar import (
     POOL,
     Batches,
     Columnar,
+    categories,
     held_bytes,
 )
 
@@ -49,11 +50,11 @@ def _batches(file: Any, source: Any, size: int, names: list[str], first: int, st
     """Rows `first` to `stop`, about `size` bytes at a time."""
     row, columns = 0, [at for at, path in enumerate(file.column_paths) if path[0] in names]
     groups, largest = list(map(file.metadata.row_group, range(file.num_row_groups))), LARGEST_PAGE_CHUNKS * size
-    for group in range(len(groups)):  # a damaged column raises when no rows are read, but aborts in `column`
-        next(file.iter_batches(0, [group], columns, use_threads=False), None)
-    sizes = [max((about.column(at).total_uncompressed_size for at in columns), default=0) for about in groups]
+    sizes = [about.total_byte_size for about in groups]
+    for group in (group for group, nbytes in enumerate(sizes) if not 0 < nbytes <= size // 4):
+        sizes[group] = max((one.total_uncompressed_size for one in _column_chunks(file, group, columns)), default=0)
     most = max(sizes, default=0)
-    if most > largest or (most > size // 4 and _categories(file.schema_arrow)):
+    if most > largest or (most > size // 4 and categories(file.schema_arrow)):
         from keyratio.reading.formats.pages import Unpacker
 
         unpacker = Unpacker(source, file.metadata.schema, columns, largest)
@@ -72,13 +73,15 @@ def _batches(file: Any, source: Any, size: int, names: list[str], first: int, st
                 return
 
 
-def _categories(schema: Any) -> set[str]:
-    return {field.name for field in schema if "dictionary<" in str(field.type)}
+def _column_chunks(file: Any, group: int, columns: list[int]) -> list[Any]:
+    """If their footer is damaged, reading no rows raises, whereas asking for them would abort the process."""
+    next(file.iter_batches(0, [group], columns, use_threads=False), None)
+    return list(map(file.metadata.row_group(group).column, columns))
 
 
 def _without_large_categories(file: Any, source: Any, unpacker: Unpacker, columns: list[int], largest: int) -> Any:
     """Each batch of a column that was saved as categories would have a copy of them all."""
-    coded = _categories(schema := file.schema_arrow)
+    coded = categories(schema := file.schema_arrow)
     owners = {at: file.column_paths[at][0] for at in columns}
     large = {name for at, name in owners.items() if name in coded and unpacker.largest_dictionary(at) > largest}
     if not large:
@@ -120,7 +123,7 @@ def _group_batches(
         most = size // LEAST_ROW_BYTES + 1 if nbytes < count * size // FEW_ROWS else size * count // nbytes + 1
         if most > FEW_ROWS:
             most = min(most, _WORST_CASE_CHUNKS * size // _longest_repeated(file, source, group, columns) + 1)
-        chunks = map(about.column, columns)  # in lists and deltas, a few bytes can stand for a row of any length
+        chunks = _column_chunks(file, group, columns)  # in lists and deltas, a few bytes can stand for any length
         rows = 1 if any(one.num_values > count or "DELTA_BYTE_ARRAY" in one.encodings for one in chunks) else FEW_ROWS
     for batch in file.iter_batches(allowed(rows), [group], columns, use_threads=False):
         yield batch
@@ -135,7 +138,7 @@ def _group_batches(
 
 def _longest_repeated(file: Any, source: Any, group: int, columns: list[int]) -> int:
     """A row of a few bits can stand for the longest string in its column's dictionary."""
-    about = {at: file.metadata.row_group(group).column(at) for at in columns}
+    about = dict(zip(columns, _column_chunks(file, group, columns), strict=True))
     coded = [at for at, column in about.items() if column.has_dictionary_page and column.physical_type == "BYTE_ARRAY"]
     longest = 1
     for at in coded:

@@ -21,7 +21,7 @@ from keyratio.labels import typed_cell
 from keyratio.reading import fields
 from keyratio.reading.assembling import records_of
 from keyratio.reading.formats import Dialect, Format, last_line_end
-from keyratio.reading.formats.cells import LIST_OPENS, are_mostly_lists, may_be_lists, with_lists
+from keyratio.reading.formats.cells import are_mostly_lists, may_be_lists, may_hold_lists, with_lists
 from keyratio.reading.lookalikes import likeliest_text
 from keyratio.reading.options import Reading, plain
 from keyratio.reading.records import MAX_RECORD, Records
@@ -112,7 +112,7 @@ class Delimited(Rows):
         except BadRecord as fault:
             raise BadRecord(str(fault), max(boundaries.count_lines(head[:start]) - 1, 0)) from None
         dialect = {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
-        if not LIST_OPENS.search(head, start, start + 4096):
+        if not may_hold_lists(head[start : start + 4096]):
             return dialect
         rows = [row.cells for row in islice(rows_of(head[start:], separator), HEADER_SEARCH_ROWS)]
         texts = {path[0]: names.index(path[0]) for path in paths.texts}
