@@ -226,6 +226,7 @@ BAD_LINES = [
     ),
     ("a.jsonl", '{"text": "a b"}\n' + "[" * 100_000 + '\n{"text": "e f"}', {}, "a.jsonl:2: .*nests too deeply"),
     ("a.jsonl", '"a b"\n{"text": "c d", "label": "all"}\n"e f"', {}, "a.jsonl:2: 'all' cannot be a label"),
+    ("a.jsonl", '"a b"\n{"n": ' + "1" * 5000 + '}\n"e f"', {}, "a.jsonl:2: no field 'text'"),
     ("a.jsonl", '"a b"\n{"text": "c \\ud800"}\n"e f"', {}, "a.jsonl:2: .*surrogate"),
     ("a.json", '["a b",\n{"text": "c", "spans": [[0, 5, "X"]]},\n"e f"]', {}, "a.json:2: .*within the text"),
     ("a.csv", 'text,label\n"a b\n",\nc, d,x\ne f,\n', {}, "a.csv:4: the row has 3 cells"),

@@ -119,7 +119,7 @@ class Fields:
         """
         paths, are_left = paths_among(wanted, self._names), np.ones(self.size, np.bool_)
         columns = [self._records.field(path[0]) for path in paths]
-        choices = [(at, are_left.copy()) for at in range(len(paths))]
+        choices = list(enumerate([np.ones(self.size, np.bool_)] * len(paths)))
         if preferred is not None:
             choices[:0] = [(paths.index(path), preferred) for path in paths_among(wanted[-1:], self._names)]
         filled = [(at, among & _is_filled(columns[at], paths[at])) for at, among in choices] if paths[1:] else []
@@ -136,8 +136,8 @@ class Fields:
         return found._replace(name=".".join(path) * bool(found.bounds[-1] or not path[1:]))
 
     def record(self, place: int) -> dict[str, Any]:
-        """For a message."""
-        return dict(self._records.value(place))
+        """For a message. It is empty if Python cannot hold it, as with an integer of thousands of digits."""
+        return record if isinstance(record := self._records.value(place), dict) else {}
 
 
 def used_as(option: str, found: Sequence[Found]) -> dict[str, str]:
