@@ -247,3 +247,53 @@ def test_times_under_several_names(store):
     lines = ['{"text": "a b", "At": "2027\\u002d01-01"}', '{"text": "a b"}', '{"text": "a b c", "at": 1800000000}']
     assert store.add_files(write("a.jsonl", lines), per="day", time_field="at", skip_bad=True).bad_records == 1
     assert list(store.periods) == ["2027-01-01", "2027-01-15"]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_an_empty_list_gives_way(format):
+    records = [
+        {"text": "a b", "tokens": [], "ner_tags": [], "label": [], "labels": ["x"]},
+        {"text": "c d e", "entities": [], "spans": [[4, 5, "P"]]},
+        {"text": "f g h", "entities": {"urls": []}, "spans": [[4, 5, "P"]]},
+        {"tokens": [*"ijk"], "ner_tags": [], "tags": ["O", "O", "B-P"]},
+    ]
+    model = Model().add("a b", "x")
+    for tokens in ("cde", "fgh", "ijk"):
+        model.add_tagged([*tokens], ["O", "O", "B-P"])
+    assert_counted(model, records, format)
+
+
+def test_labels_that_only_look_like_lists(store):
+    labels = ["[0, 10)", "(0, 10]", "['90s] music", "[1,000-2,000]", '["x"] y']
+    store.add_files(save([{"text": "a b", "label": label} for label in labels], Path("a.csv")))
+    assert store.labels == sorted(labels)
+
+
+def test_spaces_and_other_values_in_cells(store):
+    write("a.csv", ["text, tokens, tags", "a b, , ", " , ['c'  'd'], ['O' 'O']"])
+    write("b.csv", ["id,text", *["1,"] * 40, "2,\"['e', 'f']\""])
+    save([{"m": [{"c": "g h", "v": np.array([0.5, 1e-9]), "at": pd.Timestamp(0, tz="UTC")}]}], Path("c.csv"))
+    store.add_files(["a.csv", "b.csv"], "x")
+    store.add_files("c.csv", "x", text_field="m.c")
+    Model().add("a b\nc d\ne f\ng h", "x").assert_matches(store)
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_labels_that_differ_among_a_records_texts(store, format):
+    path = save([{"m": [{"role": "user", "content": "a b"}, {"role": "bot", "content": "c d"}]}], Path(f"a.{format}"))
+    with pytest.raises(keyratio.InputError, match=r":1: its texts differ in 'm\.role'.*--where m\.role="):
+        store.add_files(path, text_field="m.content", label_field="m.role")
+    store.add_files(path, text_field="m.content", label_field="m.role", where="m.role=bot")
+    Model().add("c d", "bot").assert_matches(store)
+
+
+def test_content_that_is_a_string_or_parts():
+    messages = [{"content": [{"type": "text", "text": "a b"}, {"type": "image"}]}, {"content": "c d"}]
+    assert_counted(Model().add("a b\nc d"), [{"m": messages}], "jsonl", text_field="m.content.text")
+
+
+def test_labels_that_are_objects(store):
+    path = save([{"text": "a b", "labels": [{"id": 1, "name": "bug"}]}], Path("a.jsonl"))
+    with pytest.raises(keyratio.InputError, match=r"--label-field labels\.name"):
+        store.add_files(path)
+    assert store.add_files(path, label_field="labels.name").kinds[0].labels == ["bug"]

@@ -36,7 +36,8 @@ def label_name(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, Real):
         return str(value or 0).removesuffix(".0")
-    raise BadRecord(f"a label must be a string, number, boolean or a list of them, not {value!r:.60}")
+    remedy = "; name a field in it, as with --label-field labels.name" * isinstance(value, Mapping)
+    raise BadRecord(f"a label must be a string, number, boolean or a list of them, not {value!r:.60}{remedy}")
 
 
 def label_names(value: Any) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from keyratio.columns import Coded, Faults, Strings, Texts, bounds_of, is_list, 
 from keyratio.errors import BadRecord, bad_token
 from keyratio.kernel.counting.rows import Integers
 from keyratio.kernel.text.feeding import TEXT
+from keyratio.kernel.text.offsets import after_indents
 
 Flags = NDArray[np.bool_]
 
@@ -52,8 +53,8 @@ class Values:
         raise NotImplementedError
 
     def are_filled(self) -> Flags:
-        """Neither missing nor an empty string."""
-        return self.shapes > NULL
+        """Neither missing nor empty."""
+        return np.asarray((self.shapes > NULL) & (np.diff(self.items()[1]) > 0))
 
     def texts(self, faults: Faults) -> Texts:
         """Each value is raw text or a list of tokens."""
@@ -136,7 +137,7 @@ class ArrowValues(Values):
         return np.asarray((self.shapes == SCALAR) & (self.is_text or self._type.startswith(("int", "uint"))))
 
     def are_filled(self) -> Flags:
-        return (strings := self.strings({})).stops > strings.starts if self.is_text else super().are_filled()
+        return after_indents(strings := self.strings({})) < strings.stops if self.is_text else super().are_filled()
 
 
 class Table(Values):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from keyratio.reading.fields import no_such_field, paths_among, text_choices
 from keyratio.reading.following import Fields, Found, either, meets, used_as
 from keyratio.reading.lookalikes import likeliest_text
 from keyratio.reading.mentions import Mentions, have_tags
-from keyratio.reading.options import TEXT_NAMES, Reading
+from keyratio.reading.options import TEXT_NAMES, Reading, plain
 from keyratio.reading.records import Records
 from keyratio.values import Values
 
@@ -41,7 +42,10 @@ def records_of(
     records = Records(texts, line_of, faults)
     for option, some in by_option.items():
         records.used |= used_as(f"text_field {option}", some)
-    records.labels = coded(Mentions(records, fields, found, reading).remaining_labels())
+    labels = Mentions(records, fields, found, reading).remaining_labels()
+    records.labels = coded(labels)
+    for text, label in product(found, labels):
+        _refuse_labels_of_items(text, label, faults)
     if reading.time_name and (times := fields.find([reading.time_name])):
         _set_times(records, times)
     conditions = {name: [one for one in fields.find([name]) if one.name] for name in reading.conditions}
@@ -75,6 +79,17 @@ def _texts(found: Found, faults: Faults) -> Texts:
                 own[place] = BadRecord(f"the text is a list of objects; {remedy}")
     found.pass_on(own, faults)
     return texts._replace(bounds=texts.bounds[found.bounds])
+
+
+def _refuse_labels_of_items(texts: Found, labels: Found, faults: Faults) -> None:
+    """Labels are a whole record's, so each message of a chat would count under every role."""
+    own, other = (plain(found.name).split(".")[: labels.first_list] for found in (labels, texts))
+    if labels.first_list and own == other:
+        coded = labels.coded()
+        differs = coded.codes != coded.codes[np.repeat(coded.bounds[:-1], np.diff(coded.bounds))]
+        for record in np.flatnonzero(labels._replace(bounds=coded.bounds).any(differs) & (texts.counts > 1)).tolist():
+            remedy = f"count one kind at a time, with --where {labels.name}=VALUE"
+            faults.setdefault(record, BadRecord(f"its texts differ in {labels.name!r}; {remedy}"))
 
 
 def _set_times(records: Records, found: Sequence[Found]) -> None:

@@ -28,6 +28,7 @@ class Found(NamedTuple):
     in_list: Flags  # for each record: whether the path led through a list
     ends_early: Flags  # or met a null
     name: str = ""  # of the path, if any record has a value there
+    first_list: int = 0  # how many names of the whole path lead to the first list on it
 
     @property
     def counts(self) -> Integers:
@@ -66,12 +67,12 @@ def follow(values: Values, path: Path, conditions: Conditions = ()) -> Found:
     """A name reaches through lists, and `*` into one. The items that fail a condition are left behind."""
     nowhere = np.zeros(len(values.shapes), np.bool_)
     found = Found(values, np.arange(len(nowhere) + 1), nowhere, nowhere)
-    for name in path:
+    for depth, name in enumerate(path):
         found = found._replace(ends_early=found.ends_early | found.any(found.values.shapes == NULL))
         found = found.only(found.values.shapes > NULL)
         while (found.values.shapes == LIST).any():
             is_item = np.repeat(found.values.shapes == LIST, np.diff(found.values.items()[1])) if conditions else None
-            found = found.items()
+            found = found.items()._replace(first_list=found.first_list or depth + 1)
             if is_item is not None:
                 kept = [meets(follow(found.values, rest).coded(), allowed) for rest, allowed in conditions]
                 found = found.only(np.all(kept, axis=0) | ~is_item)
@@ -151,4 +152,4 @@ def either(flags: Iterable[Flags], size: int) -> Flags:
 
 def _is_filled(values: Values, path: Path) -> Flags:
     """Beside a text, `tokens` is often their number."""
-    return values.shapes >= LIST if plain(path[0]) == "tokens" else values.are_filled()
+    return values.are_filled() & (values.shapes >= LIST) if plain(path[0]) == "tokens" else values.are_filled()

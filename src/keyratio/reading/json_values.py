@@ -51,7 +51,9 @@ class JsonValues(Values):
         return JsonValues(self.raw.take(places))
 
     def field(self, name: str) -> Values:
-        return JsonValues(self._members.column(name))
+        """A string stands for its own `text`, since chat logs mix strings with lists of parts."""
+        values, is_own = self._members.column(name), (self._firsts == ord('"')) & (name == "text")
+        return JsonValues(Strings(values.data, *np.where(is_own, self.raw[1:], values[1:])) if is_own.any() else values)
 
     def items(self) -> tuple[Values, Integers]:
         if not (self.shapes == LIST).any():

@@ -14,7 +14,7 @@ from keyratio.errors import BadRecord
 from keyratio.reading.following import Fields, Found, either, used_as
 from keyratio.reading.options import SPANS_NAMES, TAGS_NAMES, Reading, choices
 from keyratio.reading.records import Records
-from keyratio.reading.spans import cut_at_spans
+from keyratio.reading.spans import cut_at_spans, have_offsets
 from keyratio.values import LIST, NULL, Flags
 
 _TAG = re.compile(r"O|[BIESLU]-.+")
@@ -38,11 +38,15 @@ class Mentions:
         labels = fields.find(reading.label_choices)
         self._records.used |= used_as("label_field", labels)
         has_tags = either(map(self._take_tags, fields.find(choices(reading.tags_field, TAGS_NAMES))), fields.size)
-        spans = [*filter(None, map(self._spans_in, fields.find(choices(reading.spans_field, SPANS_NAMES), "*")))]
+        spans, has_spans = [], np.zeros(fields.size, np.bool_)
+        for found in (one for name in choices(reading.spans_field, SPANS_NAMES) for one in fields.find([name], "*")):
+            if own := self._spans_in(found.of_records(~has_spans)):
+                spans.append(own)
+                has_spans |= own.counts > 0
         if any(one.in_list.any() or (one.values.shapes == LIST).any() for one in labels):
-            has_spans = either((one.counts > 0 for one in spans), fields.size)
             for at, items in enumerate(fields.find(reading.label_choices, "*")):
-                are_spans = _may_be_spans(items) & ~has_spans
+                are_spans = _may_be_spans(items) & ~has_spans & (reading.spans_field != "")
+                are_spans &= items.any(have_offsets(items.values)) if are_spans.any() else False
                 fit = self._has["tokens"] & ~has_tags & (items.counts == np.diff(self._records.texts.bounds))
                 are_tags = _are_tags(items, fit & (not reading.label_field))
                 if are_spans.any():

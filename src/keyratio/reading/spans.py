@@ -11,10 +11,10 @@ from keyratio.columns import Faults, Strings, Texts, bounds_of, decoded
 from keyratio.errors import BadRecord
 from keyratio.kernel.counting.rows import Integers
 from keyratio.kernel.text.feeding import MORE_TEXT
-from keyratio.kernel.text.offsets import BYTES, CHARACTERS, UTF16_UNITS, equal_but_for_spaces, places_of
-from keyratio.reading.following import Found
+from keyratio.kernel.text.offsets import BYTES, CHARACTERS, UTF16_UNITS, after_indents, equal_but_for_spaces, places_of
+from keyratio.reading.following import Found, either
 from keyratio.reading.records import Records
-from keyratio.values import LIST, NULL, SCALAR, Values
+from keyratio.values import LIST, NULL, SCALAR, Flags, Values
 
 _REMEDY = "repair it, or pass --spans-field ''"
 
@@ -35,6 +35,11 @@ def cut_at_spans(records: Records, sources: Sequence[Found]) -> None:
     records.texts = Texts(Strings(strings.data, starts, stops), kinds, bounds_of(np.bincount(cut))[bounds])
     records.marks = marks[order].astype(np.int32)
     records.tags = [*records.tags, *((edge, name) for name in types for edge in "<>")]
+
+
+def have_offsets(values: Values) -> Flags:
+    named = (values.field(name).shapes > NULL for name in ("span", "start", "start_offset"))
+    return either([values.shapes == LIST, *named], len(values.shapes))
 
 
 def _read(found: Found, records: Records, types: dict[str, int]) -> tuple[Integers, ...]:
@@ -75,7 +80,7 @@ def _read(found: Found, records: Records, types: dict[str, int]) -> tuple[Intege
         )
     found.pass_on(faults, records.faults)
     places[:, misplaced] = 0
-    kept = ~equal_but_for_spaces(Strings(texts.data, *places), Strings(texts.data, places[0], places[0]))
+    kept = after_indents(Strings(texts.data, *places)) < places[1]
     return homes[kept], *places[:, kept], codes[kept]
 
 

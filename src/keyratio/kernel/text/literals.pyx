@@ -57,11 +57,22 @@ cdef const u8* put_string(Memory out, const u8* p, const u8* end) except NULL no
 
 
 cdef int put_word(Memory out, const u8* p, Py_ssize_t size) except -1 nogil:
+    cdef Py_ssize_t at
     if (size == 4 and not memcmp(p, b"None", 4)) or (size == 3 and not memcmp(p, b"nan", 3)):
         return append(out, b"null", 4)
     put(out, p[0] | 32 if p[0] in b"TF" else p[0])
-    append(out, p + 1, size - 1)
-    return put(out, b"0") if p[size - 1] == b"." else 0
+    for at in range(1, size):
+        put(out, p[at])
+        if p[at] == b"." and (at + 1 == size or p[at + 1] == b"e"):
+            put(out, b"0")
+    return 0
+
+
+cdef const u8* after_call(const u8* p, const u8* end) noexcept nogil:
+    cdef Py_ssize_t depth = 1
+    while p < end and depth:
+        depth, p = depth + (p[0] == b"(") - (p[0] == b")"), p + 1
+    return p
 
 
 cdef inline bint starts_with(const u8* p, const u8* end, const char* start) noexcept nogil:
@@ -97,6 +108,9 @@ cdef int put_list(Memory out, const u8* p, const u8* end) except -1 nogil:
                 p += 1
             if p < end and p[0] == b"(" and is_wrapper(word, end):
                 after_value, calls, p = False, calls << 1 | 1, p + 1
+            elif p < end and p[0] == b"(" and out.size and out.data[out.size - 1] == b":":  # such as a Timestamp
+                append(out, b"{}", 2)
+                p = after_call(p + 1, end)
             else:
                 put_word(out, word, p - word)
     return 0

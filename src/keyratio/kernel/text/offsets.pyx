@@ -42,6 +42,19 @@ cdef inline const u8* after_spaces(const u8* p, const u8* end) noexcept nogil:
     return p
 
 
+def after_indents(strings):
+    """Where each string has its first character that is no space, or else ends."""
+    cdef const u8[::1] data = strings.data
+    cdef const i64[::1] starts = strings.starts, stops = strings.stops
+    found = np.empty(len(starts), np.int64)
+    cdef i64[::1] places = found
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(starts.shape[0]):
+            places[i] = after_spaces(&data[0] + starts[i], &data[0] + stops[i]) - &data[0]
+    return found
+
+
 def equal_but_for_spaces(strings, others):
     """For each pair of strings."""
     cdef const u8[::1] data = strings.data, other_data = others.data

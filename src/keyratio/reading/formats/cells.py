@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
 from keyratio.columns import Faults, Strings, decoded
 from keyratio.errors import BadRecord
 from keyratio.kernel.text.literals import as_json
-from keyratio.values import LIST, NULL, Flags, Values
+from keyratio.kernel.text.offsets import after_indents
+from keyratio.values import LIST, Flags, Values
 
+_SAMPLED_CELLS = 30
 _MAY_OPEN = re.compile(rb"""\[(?<![^",;|\t\r\n]\[)(?:['"\]{[]|np\.|array\(|list\(|[ -]*\d+(?:]|[, ]+-?\d))""")
-_SURELY_OPENS = re.compile(rb"""\[+(?:['"{]|np\.|array\(|list\(|\d+, ?\d)""")
+_SURELY_OPENS = re.compile(rb"""\s*\[+(?:(['"]).*?\1[,\s]+['"]|\{['"]|np\.|array\(|list\(|\d+, ?\d+, ?['"])""")
 _CUT_SHORT = re.compile(rb"""['"\d],?\s+\.\.\.,?\s+['"\d]""")
 
 
@@ -22,15 +26,18 @@ def may_hold_lists(rows: bytes) -> bool:
 
 
 def may_be_lists(cells: Strings, or_objects: bool = False) -> Flags:
-    first, second = cells.bytes_at(cells.starts), cells.bytes_at(cells.starts + 1)
-    opens = (first == ord("[")) | ((first == ord("(")) & (second == ord("'"))) | (or_objects & (first == ord("{")))
-    return np.asarray(opens & (cells.stops > cells.starts))
+    """An interval such as `[0, 10)` is none."""
+    starts = after_indents(cells)
+    first, second, last = map(cells.bytes_at, (starts, starts + 1, cells.stops - 1))
+    opens = ((first == ord("[")) & (last != ord(")"))) | ((first == ord("(")) & (second == ord("'")))
+    return np.asarray((opens | (or_objects & (first == ord("{")))) & (cells.stops > starts))
 
 
 def with_lists(cells: Strings, faults: Faults, or_objects: bool = False) -> Values:
     """A cell such as `[urgent]` stays a string."""
     from keyratio.reading.json_values import JsonValues
 
+    cells = cells._replace(starts=np.where(after_indents(cells) < cells.stops, cells.starts, cells.stops))
     are_lists = may_be_lists(cells, or_objects)
     values = JsonValues(Strings(*as_json(cells, are_lists.view(np.uint8))))
     if not len(others := np.array([*values.faults()], np.int64)):
@@ -44,10 +51,11 @@ def with_lists(cells: Strings, faults: Faults, or_objects: bool = False) -> Valu
     return JsonValues(Strings(*as_json(cells, are_lists.view(np.uint8))))
 
 
-def are_mostly_lists(cells: list[str]) -> bool:
-    """A broken list counts as one, if there is a whole one too."""
-    if 2 * sum(cell.startswith(("[", "(")) for cell in cells) <= sum(map(bool, cells)):
+def are_mostly_lists(column: Iterable[str]) -> bool:
+    """Going by its first filled cells. A broken list counts as one, if there is a whole one too."""
+    cells = list(islice(filter(None, map(str.strip, column)), _SAMPLED_CELLS))
+    if 2 * sum(cell[0] in "[(" for cell in cells) <= len(cells):
         return False
     shapes = with_lists(Strings.of(cells), broken := Faults()).shapes
     whole = np.count_nonzero(shapes == LIST)
-    return bool(whole and 2 * (whole + len(broken)) > np.count_nonzero(shapes > NULL))
+    return bool(whole and 2 * (whole + len(broken)) > len(cells))

@@ -6,7 +6,6 @@ import csv
 import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,9 +113,8 @@ class Delimited(Rows):
         dialect = {"start": start, "separator": separator, "names": names, "width": width, "header": raw * (width > 1)}
         if not may_hold_lists(head[start : start + 4096]):
             return dialect
-        rows = [row.cells for row in islice(rows_of(head[start:], separator), HEADER_SEARCH_ROWS)]
         texts = {path[0]: names.index(path[0]) for path in paths.texts}
-        lists = [name for name, at in texts.items() if are_mostly_lists([row[at] for row in rows if row[at:]])]
+        lists = [name for name, at in texts.items() if are_mostly_lists(_column(head[start:], separator, at))]
         return dialect | ({"lists": lists} if lists else {})
 
     def can_join(self, data: bytes) -> bool:
@@ -193,6 +191,10 @@ class Delimited(Rows):
         while len(columns) > len(names) and np.array_equal(columns[-1].starts, columns[-1].stops):
             columns.pop()
         return Frame.of_columns(len(table), [*names, *[""] * (len(columns) - len(names))], columns)
+
+
+def _column(rows: bytes, separator: str, place: int) -> Iterator[str]:
+    return (row.cells[place] for row in rows_of(rows, separator) if place < len(row.cells))
 
 
 def _head_rows(head: bytes, separator: str) -> list[TableRow]:
