@@ -91,6 +91,14 @@ def test_feather_rows_of_100_kb(codec, options):
     assert total() == 1500 * 20_000
 
 
+def test_an_ordinary_parquet_file_in_a_small_budget():
+    texts = [words(300, seed) for seed in range(3000)] * 4
+    columns = {"text": [text if at % 2 else None for at, text in enumerate(texts)], "labels": [["x", "y"]] * 12_000}
+    pq.write_table(pa.table(columns | {"tokens": list(map(str.split, texts))}), "a.parquet")
+    run_within(16, "add", "s.kr", "a.parquet")
+    assert total() == sum(text.count(" ") for text in texts)
+
+
 def test_highly_compressed_parquet():
     texts = pa.DictionaryArray.from_arrays([0] * 5000 + [1] * 300, ["a", " ".join(["b" * 99] * 30_000)])
     pq.write_table(pa.table({"text": texts}), "a.parquet", compression="zstd", store_schema=False)

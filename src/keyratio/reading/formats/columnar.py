@@ -65,19 +65,20 @@ class Columnar(Format):
     def chunks(self, reader: Reader, start: Position, verify: bool) -> Iterator[Chunk | None]:
         stream, row, file = reader.stream, start.line, reader.stream.whole_file()
         whole = stream.position(settled=True)
+        size = reader.size * min(self.chunks_at_once, max(1, reader.size >> 17))  # Arrow itself fills a small budget
         if reader.may_wait and not self.has_its_end(stream.head, stream.tail):
             reader.waiting = "it has no footer yet"
             yield Chunk(None, Position())
             return
         try:
             source = pa.BufferReader(stream.head) if whole.end == len(stream.head) else file
-            schema, count, batches = self.open(source, 3 * reader.size)
+            schema, count, batches = self.open(source, size)
             paths = fields.require_paths(tuple(schema.names), self.reading)
             names = schema.names if reader.whole_records else paths.columns
             stop = reader.stop.line if reader.stop else count + 1
             parts = () if reader.skimming else batches(names, row - 1, stop - 1)
             coded = categories(schema).intersection(names)
-            for batch, nbytes in (one for part in parts for one in _by_decoded_size(part, coded, 3 * reader.size)):
+            for batch, nbytes in (one for part in parts for one in _by_decoded_size(part, coded, size)):
                 load, row = partial(self._records, schema, paths, batch, row), row + len(batch)
                 alone = (self, _WholeFile(schema, paths, batch, nbytes)) if len(batch) == count else None
                 yield Chunk(load, whole._replace(line=row), alone, 2 * held_bytes())  # buffers grow by copying
