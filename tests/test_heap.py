@@ -91,12 +91,14 @@ def test_feather_rows_of_100_kb(codec, options):
     assert total() == 1500 * 20_000
 
 
-def test_an_ordinary_parquet_file_in_a_small_budget():
-    texts = [words(300, seed) for seed in range(3000)] * 4
-    columns = {"text": [text if at % 2 else None for at, text in enumerate(texts)], "labels": [["x", "y"]] * 12_000}
-    pq.write_table(pa.table(columns | {"tokens": list(map(str.split, texts))}), "a.parquet")
-    run_within(16, "add", "s.kr", "a.parquet")
-    assert total() == sum(text.count(" ") for text in texts)
+@pytest.mark.parametrize("memory", [16, 64, 128])
+def test_labelled_records_whose_keys_are_all_promoted(memory):
+    choose, vocabulary = random.Random(0), [f"w{n}" for n in range(20_000)]
+    tokens = [choose.choices(vocabulary, k=300) for _ in range(5000)] * 3
+    texts = [" ".join(some) if at % 2 else None for at, some in enumerate(tokens)]
+    pq.write_table(pa.table({"text": texts, "tokens": tokens, "labels": [["x", "y"]] * len(texts)}), "a.parquet")
+    run_within(memory, "add", "s.kr", "a.parquet")
+    assert total() == 299 * len(texts)
 
 
 def test_highly_compressed_parquet():

@@ -28,7 +28,7 @@ class Budget:
 
     @property
     def tally(self) -> int:
-        return min(self.memory * 11 // 16, max(self.memory // 2, self.memory - 32 * MB))
+        return min(self.memory * 11 // 16, max(self.memory // 2, self.memory - 64 * MB))
 
     @property
     def chunk(self) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 from keyratio.budget import Budget
 from keyratio.errors import UsageError
 from keyratio.kernel.counting.rows import LAST_KEY, TOTAL, Rows
+from keyratio.kernel.memory import release_freed_memory
 from keyratio.periods import NO_PERIOD
 from keyratio.settings import MAX_COUNT
 from keyratio.storage import news
@@ -195,8 +196,8 @@ class Draft:
     def _rebuild_table(self) -> None:
         floor = self.manifest.settings.floor
         self.stage.flush()
-        copied = self.manifest.nbytes(LABELLED) // (2 if floor else 1)  # most rows are passed over
-        ranges = ranges_for(copied, self.stage.budget.step)
+        release_freed_memory()
+        ranges = ranges_for(self.manifest.nbytes(LABELLED), self.stage.budget.step)
         self.write_run(
             TABLE, self.stage.map(self.manifest, lambda old, ends: (*ends, old.from_ledger(*ends, floor)), ranges)
         )

@@ -122,7 +122,7 @@ class Tally:
 
     def __init__(self, label_ids: LabelIds, budget: Budget) -> None:
         self._label_ids, self._budget = label_ids, budget
-        self._was_full = False
+        self._was_large = False
         self._entries: list[Entry] = []
         self.nbytes = self._reduced_bytes = 0
 
@@ -135,9 +135,9 @@ class Tally:
         return len(self._entries)
 
     def extend(self, entries: Iterable[Entry]) -> None:
-        if self._was_full:
+        if self._was_large:
             release_freed_memory()  # what the last drain left behind
-            self._was_full = False
+            self._was_large = False
         for entry in entries:
             if len(entry.labels) > 1 or entry.totals.any():
                 self._entries.append(entry)
@@ -153,7 +153,7 @@ class Tally:
 
     def drain(self, step_count: int | None = None) -> Contribution:
         """Hand everything over, in a power of two of equal hash ranges."""
-        self._was_full = self.nbytes >= self._budget.tally
+        self._was_large = 4 * self.nbytes >= self._budget.tally
         entries = self.cut(0)
         if sum(int(count) for entry in entries for count in entry.totals[0, 1:]) > MAX_COUNT:
             raise UsageError(f"the total would pass the limit of {MAX_COUNT:,}; check the counts")

@@ -81,7 +81,7 @@ class Columnar(Format):
             for batch, nbytes in (one for part in parts for one in _by_decoded_size(part, coded, size)):
                 load, row = partial(self._records, schema, paths, batch, row), row + len(batch)
                 alone = (self, _WholeFile(schema, paths, batch, nbytes)) if len(batch) == count else None
-                yield Chunk(load, whole._replace(line=row), alone, 2 * held_bytes())  # buffers grow by copying
+                yield Chunk(load, whole._replace(line=row), alone, 4 * held_bytes())  # allocators keep far more
                 if len(batch) < min(FEW_ROWS, count):  # long rows leave the heap full of holes
                     release_freed_memory()
         except BadRecord as fault:
