@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 import zlib
 
@@ -44,6 +45,24 @@ def made(path, make):
 def records(text, suffix, labelling="sparse"):
     path = DATA / f"{text.stem}-{text.stat().st_size}-{labelling}.{suffix}"
     return made(path, lambda out: save(table_of(text, labelling), out))
+
+
+def nested(text, suffix, shape):
+    """Every fourth line, in records of one shape. Words of over 11 letters stand for mentions."""
+
+    def record(line):
+        if shape == "tags":
+            return {"tokens": line.split(), "tags": ["B-X" if len(word) > 11 else "O" for word in line.split()]}
+        if shape == "spans":
+            found = re.finditer(r"\S{12,}", line)
+            return {"text": line, "spans": [{"start": one.start(), "end": one.end(), "label": "X"} for one in found]}
+        return {"text": line} if shape == "flat" else {"messages": [{"role": "user", "content": line}]}
+
+    def make(out):
+        table = pd.DataFrame(map(record, table_of(text, "sparse")["text"][::4]))
+        table.to_json(out, orient="records", lines=True, force_ascii=False) if suffix == "jsonl" else save(table, out)
+
+    return made(DATA / f"{text.stem}-{text.stat().st_size}-{shape}.{suffix}", make)
 
 
 def as_log(errors, others):

@@ -1,5 +1,7 @@
 """The standard text in every format and from Python, beside ClickHouse, which is the fastest peer on each."""
 
+from functools import partial
+
 import inputs
 import pandas as pd
 import polars as pl
@@ -71,6 +73,21 @@ def test_every_record_labelled(against_clickhouse, text, labelling, name):
 def test_log_lines_by_a_pattern(against_clickhouse, standard):
     files = [inputs.as_log(*standard)]
     against_clickhouse("log lines, by a pattern", Job("keyratio_log", files), Job("clickhouse_log", files), 1.5)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
+def test_nested_records(race, report, text, suffix):
+    def count(shape):
+        options = {"text_field": "messages.content", "where": "messages.role=user"} if shape == "chats" else {}
+        with keyratio.open("live.kr", "c", tokenizer="whitespace") as store:
+            totals.add(store.add_files(paths[shape], **options).ngrams)
+
+    paths, totals = {shape: inputs.nested(text, suffix, shape) for shape in ("flat", "chats", "spans", "tags")}, set()
+    seconds = race({shape: partial(count, shape) for shape in paths}, 7, clear)
+    assert len(totals) == 1
+    for shape in [*paths][1:]:
+        what = f"{shape} in {suffix}: {seconds[shape]:.2f} s beside {seconds['flat']:.2f}; over flat records' time"
+        report(what, seconds[shape] / seconds["flat"])
 
 
 def test_add_many(race, report, text, standard):

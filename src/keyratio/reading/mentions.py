@@ -25,6 +25,7 @@ class Mentions:
 
     def __init__(self, records: Records, fields: Fields, texts: Sequence[Found], reading: Reading) -> None:
         self._records, self._fields, self._texts, self._reading = records, fields, texts, reading
+        self._spans: list[Found] = []
 
     @cached_property
     def _has(self) -> dict[str, Flags]:
@@ -38,27 +39,32 @@ class Mentions:
         labels = fields.find(reading.label_choices)
         self._records.used |= used_as("label_field", labels)
         has_tags = either(map(self._take_tags, fields.find(choices(reading.tags_field, TAGS_NAMES))), fields.size)
-        spans, has_spans = [], np.zeros(fields.size, np.bool_)
-        for found in (one for name in choices(reading.spans_field, SPANS_NAMES) for one in fields.find([name], "*")):
-            if own := self._spans_in(found.of_records(~has_spans)):
-                spans.append(own)
-                has_spans |= own.counts > 0
+        for name in choices(reading.spans_field, SPANS_NAMES):
+            for found in fields.find([name], "*"):
+                self._take_spans(found.of_records(~self._have_spans()))
         if any(one.in_list.any() or (one.values.shapes == LIST).any() for one in labels):
-            for at, items in enumerate(fields.find(reading.label_choices, "*")):
-                are_spans = _may_be_spans(items) & ~has_spans & (reading.spans_field != "")
-                are_spans &= items.any(have_offsets(items.values)) if are_spans.any() else False
-                fit = self._has["tokens"] & ~has_tags & (items.counts == np.diff(self._records.texts.bounds))
-                are_tags = _are_tags(items, fit & (not reading.label_field))
-                if are_spans.any():
-                    spans.append(self._for_a_string(items.of_records(are_spans), reading.contexts != "none"))
-                if are_tags.any():
-                    self._add_tags(items.of_records(are_tags), are_tags)
-                if not (are_left := ~are_spans & ~are_tags).all():
-                    labels[at] = labels[at].of_records(are_left)
-                    self._records.used["label_field"] *= bool(labels[1:] or items.counts[are_left].any())
-        if any(one.bounds[-1] for one in spans):
-            cut_at_spans(self._records, spans)
+            items = fields.find(reading.label_choices, "*")
+            taken = [self._take_from_labels(some, has_tags) for some in items]
+            labels = [one.of_records(~are_taken) for one, are_taken in zip(labels, taken, strict=True)]
+            are_left = any(some.counts[~are_taken].any() for some, are_taken in zip(items, taken, strict=True))
+            if not are_left and any(are_taken.any() for are_taken in taken):
+                self._records.used["label_field"] = ""
+        if self._spans and self._have_spans().any():
+            cut_at_spans(self._records, self._spans)
         return labels
+
+    def _have_spans(self) -> Flags:
+        return either((spans.counts > 0 for spans in self._spans), self._fields.size)
+
+    def _take_from_labels(self, items: Found, has_tags: Flags) -> Flags:
+        """Return the records whose labels are mentions."""
+        are_spans = _may_be_spans(items) & ~self._have_spans() & (self._reading.spans_field != "")
+        if are_spans.any() and (are_spans := are_spans & items.any(have_offsets(items.values))).any():
+            self._add_spans(items.of_records(are_spans), self._reading.contexts != "none")
+        fit = self._has["tokens"] & ~has_tags & (items.counts == np.diff(self._records.texts.bounds))
+        if (are_tags := _are_tags(items, fit & (not self._reading.label_field))).any():
+            self._add_tags(items.of_records(are_tags), are_tags)
+        return np.asarray(are_spans | are_tags)
 
     def _take_tags(self, found: Found) -> Flags:
         """Return the records that have some. Unless their field is named, it is only for those that have tokens."""
@@ -71,19 +77,19 @@ class Mentions:
             self._need_one_text(is_named & (tags.counts > 0))
         return are_given
 
-    def _spans_in(self, found: Found) -> Found | None:
+    def _take_spans(self, found: Found) -> None:
         """Unless their field is named, it may be anything else, and is then passed over."""
         if self._reading.spans_field:
-            return self._for_a_string(found, True)
-        is_used = (found.in_list & ~self._has["tokens"]).any()
-        return self._for_a_string(found.of_records(_may_be_spans(found)), False) if is_used else None
+            self._add_spans(found, True)
+        elif (found.in_list & ~self._has["tokens"]).any():
+            self._add_spans(found.of_records(_may_be_spans(found)), False)
 
-    def _for_a_string(self, spans: Found, are_meant: bool) -> Found:
+    def _add_spans(self, spans: Found, are_meant: bool) -> None:
         self._use("spans_field", spans)
         self._need_one_text(spans.counts > 0)
         cause = "spans need a string, but the text is a list of tokens; name the string with --text-field"
         self._refuse(are_meant & (spans.counts > 0) & self._has["tokens"], cause)
-        return spans.of_records(self._has["string"])
+        self._spans.append(spans.of_records(self._has["string"]))
 
     def _add_tags(self, tags: Found, are_tagged: Flags) -> None:
         records, bounds = self._records, self._records.texts.bounds

@@ -149,7 +149,7 @@ class Delimited(Rows):
         """A text may look like a list, so its column decides, unless its name does. In the others, each cell does."""
         cells, is_nested = Strings.of_arrow(array), any(path[0] == name and path[1:] for some in paths for path in some)
         is_text = [name] in paths.texts and plain(name) != "tokens" and name not in self.dialect.get("lists", ())
-        if [name] in paths.tags + paths.spans or (not is_text and may_be_lists(cells, is_nested).any()):
+        if is_nested or [name] in paths.tags + paths.spans or (not is_text and may_be_lists(cells).any()):
             return with_lists(cells, faults, is_nested)
         return ArrowValues(array)
 
