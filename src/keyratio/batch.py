@@ -13,12 +13,11 @@ from typing import Any
 from keyratio import interrupts
 from keyratio.checkpoints import Checkpoint, Checkpoints
 from keyratio.columns import Text, as_text, cells
-from keyratio.errors import BadRecord, InputError, UsageError
+from keyratio.errors import BadRecord, InputError, UsageError, unequal_tags
 from keyratio.kernel.text import feeding
 from keyratio.kernel.text.tokens import Tokens
 from keyratio.labels import Label, Labels, label_names
 from keyratio.reading.feeding import TagCodes
-from keyratio.reading.mentions import unequal_tags
 from keyratio.reading.options import Reading, check_contexts
 from keyratio.reading.records import Frequencies, python_chunks
 from keyratio.reading.source import NO_STAMP, Source

@@ -66,6 +66,10 @@ def bad_token(token: object) -> BadRecord:
     return BadRecord(f"a token must be a string or an integer, not {token!r:.40}; convert it with str()")
 
 
+def unequal_tags(tokens: int, tags: int) -> BadRecord:
+    return BadRecord(f"{tokens} tokens have {tags} tags; give one tag for each token")
+
+
 def import_extra(module: str, extra: str = "") -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -47,6 +47,12 @@ def label_names(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
+def are_tags(value: Any) -> bool:
+    """Whether a list looks like the tags of tokens, rather than labels."""
+    is_list = isinstance(value, list | tuple) and bool(value)
+    return is_list and all(isinstance(tag, str) and re.fullmatch(r"O|[BIESLU]-.+", tag) for tag in value)
+
+
 def typed_cell(cell: str) -> str | None:
     """A label as it was before a spreadsheet or pandas wrote it down: TRUE is true, and 1.0 is 1."""
     word = cell.strip().lower()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from keyratio.columns import Faults
-from keyratio.errors import BadRecord
+from keyratio.errors import BadRecord, unequal_tags
+from keyratio.labels import are_tags
 from keyratio.reading.following import Fields, Found, either, used_as
 from keyratio.reading.options import SPANS_NAMES, TAGS_NAMES, Reading, choices
 from keyratio.reading.records import Records
 from keyratio.reading.spans import cut_at_spans, have_offsets
 from keyratio.values import LIST, NULL, Flags
-
-_TAG = re.compile(r"O|[BIESLU]-.+")
 
 
 class Mentions:
@@ -145,10 +143,6 @@ def _may_be_spans(items: Found) -> Flags:
     return np.asarray(items.in_list & (firsts >= LIST))
 
 
-def unequal_tags(tokens: int, tags: int) -> BadRecord:
-    return BadRecord(f"{tokens} tokens have {tags} tags; give one tag for each token")
-
-
 def tag_name(tag: Any, reading: Reading) -> str:
     if type(tag) is int and 0 <= tag < len(reading.tag_names):
         return reading.tag_names[tag]
@@ -160,11 +154,3 @@ def tag_name(tag: Any, reading: Reading) -> str:
         remedy = "name them in order with --tag-names O,B-PER,I-PER,..., or" if type(tag) is int else "convert them, or"
         raise BadRecord(f"tags must be strings such as 'B-LOC', not {tag!r:.40}; {remedy} pass --tags-field ''")
     return tag
-
-
-def are_tags(value: Any) -> bool:
-    return (
-        isinstance(value, list | tuple)
-        and bool(value)
-        and all(isinstance(tag, str) and _TAG.fullmatch(tag) for tag in value)
-    )

@@ -15,8 +15,7 @@ import numpy as np
 from keyratio.columns import decoded
 from keyratio.errors import BadRecord, InputError
 from keyratio.kernel.text.feeding import TOKEN
-from keyratio.labels import label_names
-from keyratio.reading.mentions import are_tags
+from keyratio.labels import are_tags, label_names
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Records
 from keyratio.reading.source import Source
