@@ -65,7 +65,8 @@ class Columnar(Format):
     def chunks(self, reader: Reader, start: Position, verify: bool) -> Iterator[Chunk | None]:
         stream, row, file = reader.stream, start.line, reader.stream.whole_file()
         whole = stream.position(settled=True)
-        size = reader.size * min(self.chunks_at_once, max(1, reader.size >> 17))  # Arrow itself fills a small budget
+        spare = reader.size * len(reader.settings.orders) >> 17  # Arrow itself fills a small budget
+        size = reader.size * min(self.chunks_at_once, max(1, spare))
         if reader.may_wait and not self.has_its_end(stream.head, stream.tail):
             reader.waiting = "it has no footer yet"
             yield Chunk(None, Position())
