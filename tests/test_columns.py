@@ -101,7 +101,8 @@ UNTIDY = {
 
 
 @pytest.mark.parametrize("name", UNTIDY)
-def test_untidy_files(store, name):
+def test_untidy_files_stay_on_the_fast_path(store, monkeypatch, name):
+    monkeypatch.setattr("keyratio.reading.json_values.decoded", pytest.fail)  # only a value taken alone needs it
     store.add_files(write(name, UNTIDY[name]))
     Model().add("a b\nc d", "x").add("e f", "y").add("g h", "1").assert_matches(store)
 
