@@ -1,15 +1,20 @@
 """The plain-Python model that the kernel and the store are held to."""
 
 import gzip
+import itertools
+import multiprocessing
 import os
 import random
 import re
+import signal
 import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import regex
 import xxhash
+
+from keyratio.storage.environment import Environment
 
 STRESS = bool(os.environ.get("KEYRATIO_STRESS"))
 MASK = 2**64 - 1
@@ -169,3 +174,17 @@ class Log:
     def assert_counted(self, store):
         assert store.info().totals == {2: self.model.total.total()}
         assert kept(store, "x", estimator="mle") == self.model.kept("x", 0)
+
+
+def killed_at_write(writes, run):
+    """Call `run` in a child process, which is killed once it has made so many of LMDB's transactions."""
+
+    def child():
+        real, left = Environment.write, itertools.count(writes, -1)
+        Environment.write = lambda *given: real(*given) if next(left) else os.kill(os.getpid(), signal.SIGKILL)
+        run()
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)

@@ -18,8 +18,8 @@ from reference import Model, contents, generated_lines, mentions, tidied, tokeni
 from test_tokens import TRICKY
 
 import keyratio
+from keyratio.ingest.pipeline import Pipeline
 from keyratio.storage.checking import check
-from keyratio.writing.intake import Intake
 
 texts = st.text(st.sampled_from(TRICKY.replace("Σ", "").replace("\0", "") + '"\\;{]'), max_size=150)
 
@@ -27,8 +27,8 @@ texts = st.text(st.sampled_from(TRICKY.replace("Σ", "").replace("\0", "") + '"\
 @pytest.fixture
 def in_tiny_pieces(monkeypatch):
     """Buffers fill after a few tokens, so that most records are cut."""
-    real = Intake.__post_init__
-    monkeypatch.setattr(Intake, "__post_init__", lambda self: (real(self), setattr(self, "weight_limit", 16)))
+    real = Pipeline.__post_init__
+    monkeypatch.setattr(Pipeline, "__post_init__", lambda self: (real(self), setattr(self, "weight_limit", 16)))
 
 
 @given(

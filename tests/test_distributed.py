@@ -14,8 +14,8 @@ from keyratio.jobs import cluster
 from keyratio.reading.options import Reading
 from keyratio.reading.source import Source
 from keyratio.settings import Settings
-from keyratio.writing.bookmarks import Bookmark
-from keyratio.writing.visits import Visit
+from keyratio.tracking.bookmark import Bookmark
+from keyratio.tracking.task import ReadTask
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def test_a_worker_killed_mid_job(client, model, store, stage):
 def test_a_task_gives_the_same_counts_after_its_file_grew(split):
     log = Log()
     source = Source.at(log.append("a.log", 20_000), Reading(("x",)))
-    _, tasks = cluster.survey(Visit(source, Bookmark.new(source)), Settings(), split)
+    _, tasks = cluster.survey(ReadTask(source, Bookmark.new(source)), Settings(), split)
     log.append("a.log", 50)
     assert sum(cluster.count_share(task, Settings(), 1 << 20, 4).shard.totals[0][2] for task in tasks) == 40_000
     write("a.log", Path("a.log").read_text().replace("n19999", "n00000"))
@@ -141,13 +141,13 @@ def test_urls_and_patterns(client, store, web):
 
 
 def test_periods(client, new_store):
-    lines = [f"2027-01-0{1 + at // 700 % 5} {'xy'[at % 2]} {line}" for at, line in enumerate(generated_lines(20_000))]
+    lines = [f"2026-01-0{1 + at // 700 % 5} {'xy'[at % 2]} {line}" for at, line in enumerate(generated_lines(20_000))]
     here, there = new_store(), new_store()
     options = {"pattern": r"(?P<time>\S+) (?P<label>\w) (?P<text>.*)", "per": "day", "keep": 4}
     for stop in (9000, 20_000):
         here.add_files(write("a.log", "\n".join(lines[:stop])), **options)
         distributed.add_files(client, there, "a.log", split="128KB", **options)
-        assert there.periods == here.periods == [f"2027-01-0{day}" for day in range(2, 6)]
+        assert there.periods == here.periods == [f"2026-01-0{day}" for day in range(2, 6)]
         for during in (None, *here.periods):
             assert there.top(k=None, during=during) == here.top(k=None, during=during)
     there.remove_files("a.log")

@@ -226,9 +226,9 @@ def test_damage_to_lmdbs_header_pages_never_rolls_back():
 
 def test_a_newer_format_and_an_emptied_file(monkeypatch, cli):
     with monkeypatch.context() as patch:
-        patch.setattr(manifest, "FORMAT", 3)
+        patch.setattr(manifest, "FORMAT", 4)
         keyratio.open("s.kr", "c").close()
-    assert "has format 3, and this keyratio reads up to format 2; upgrade" in cli("info", "s.kr", status=1).stderr
+    assert "has format 4, and this keyratio reads up to format 3; upgrade" in cli("info", "s.kr", status=1).stderr
     write("s.kr/data.mdb", "")
     with pytest.raises(keyratio.DamagedError, match="empty"):
         keyratio.open("s.kr", "c")

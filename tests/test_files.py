@@ -18,8 +18,9 @@ import zstandard
 from reference import Log, Model, contents, generated_lines, write
 
 import keyratio
-from keyratio.reading import stream
-from keyratio.writing import ingestion
+from keyratio.reading import source
+from keyratio.store import connection_of
+from keyratio.system import scratch
 
 both_sizes = pytest.mark.parametrize("size", [2, 300], ids=["under 1 KB", "over 1 KB"])
 COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstandard.compress}
@@ -29,6 +30,17 @@ COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "z
 def log():
     os.mkdir("logs")
     return Log()
+
+
+def refused(store, paths, remedy, **options):
+    """The paths that a run refuses. Running it again must change nothing."""
+    totals = []
+    for _ in range(2):
+        with pytest.raises(keyratio.InputError, match=remedy) as raised:
+            store.add_files(paths, "x", **options)
+        totals.append(store.info().totals)
+    assert totals[0] == totals[1]
+    return list(raised.value.added.failed)
 
 
 def compress(path, to=None):
@@ -132,36 +144,93 @@ def test_siblings_count_only_for_the_named_log(store, log):
 
 @pytest.mark.parametrize("mode", ["rename", "compress", "copytruncate", "hole"])
 @pytest.mark.parametrize("named", ["logs", "logs/app.log"])
-@pytest.mark.parametrize("text", ["all well\n", "server started\nrequest {}\n"])
+@pytest.mark.parametrize("text", ["all well\n", "all well\n" * 200, "server started\nrequest {}\n"], ids=len)
 def test_logs_that_begin_alike(store, mode, named, text):
-    model = Model()
+    model, is_ambiguous = Model(), len(text) > 1024 or ("{}" not in text and mode in ("compress", "copytruncate"))
     for turn in range(1, 5):
         with open(write("logs/app.log", "") if turn == 1 else "logs/app.log", "a") as file:
             file.write(text.format(turn))
-        store.add_files(named, "x")
+        if is_ambiguous and turn > 1:
+            assert refused(store, named, "--if-copy count")
+            model.assert_matches(store)
+        store.add_files(named, "x", if_copy="count" if is_ambiguous else "refuse")
         model.add(text.format(turn), "x").assert_matches(store)
         rotate(mode, turn)
 
 
 @both_sizes
 def test_a_log_rotated_out_of_sight(store, log, size):
-    for move in (lambda: os.rename("logs/app.log", "away"), lambda: os.remove("logs/app.log"), lambda: None):
-        store.add_files(log.append("logs/app.log", size), "x")
+    store.add_files(log.append("logs/app.log", size), "x")
+    for move in (lambda: os.rename(log.append("logs/app.log", 1), "away"), lambda: os.remove("logs/app.log")):
         move()
-    assert store.add_files("away", "x").ngrams == 0
+        assert refused(store, log.append("logs/app.log", size), "--if-rewritten new") == ["logs/app.log"]
+        store.add_files("logs/app.log", "x", if_rewritten="new")
+    assert store.add_files("away", "x").ngrams == 2
+    log.assert_counted(store)
+    assert [file.state for file in store.files()] == ["counted", "counted", "replaced"]
+
+
+@both_sizes
+@pytest.mark.parametrize("mode", ["rename", "copytruncate", "compress"])
+def test_a_folder_of_links_to_logs(store, log, size, mode):
+    Log().append("logs/app.log.1", 3, "older")
+    os.mkdir("links")
+    os.symlink(os.path.abspath(log.append("logs/app.log", size)), "links/pod.log")
+    for turn in range(1, 4):
+        assert not store.add_files("links", "x").waiting
+        log.assert_counted(store)
+        log.append("logs/app.log", 1)
+        rotate(mode, turn)
+        log.append("logs/app.log", size)
+
+
+def test_a_link_that_comes_to_lead_elsewhere(store, log):
+    def export(name):
+        os.symlink(name, "new")
+        os.replace("new", "latest")
+
+    export(log.append("one", 200))
+    store.add_files("latest", "x")
+    export(log.append(shutil.copy("one", "two"), 2))
+    assert store.add_files("latest", "x").ngrams == 4
+    os.remove("two")
+    export(write("three", "other lines\n"))
+    assert refused(store, "latest", "rewritten")
     log.assert_counted(store)
 
 
-@pytest.mark.parametrize(("size", "name"), [(2, "a.log.1"), (2, "a.log.gz"), (300, "a.log.1"), (300, "other.txt")])
+SAVES = {
+    "atomically": "cat logs/a.txt more > new; mv new logs/a.txt",
+    "as vim does": "mv logs/a.txt logs/a.txt~; cat logs/a.txt~ more > logs/a.txt",
+    "after a copy": "cp logs/a.txt logs/a.txt.bak; cat more >> logs/a.txt",
+    "as sed does": "sed -i.bak '$r more' logs/a.txt",
+    "in a fresh clone": "cp -r logs new; rm -r logs; mv new logs; cat more >> logs/a.txt",
+}
+
+
+@both_sizes
+@pytest.mark.parametrize("named", ["logs", "logs/a.txt"])
+@pytest.mark.parametrize("save", SAVES)
+def test_a_path_that_still_starts_with_what_was_counted(store, log, size, named, save):
+    log.append("logs/a.txt", size)
+    for saves in (0, 1, 2, 1):
+        for _ in range(saves):
+            log.append(write("more", ""), 1)
+            subprocess.run(SAVES[save], shell=True, check=True)
+        store.add_files(named, "x")
+        log.assert_counted(store)
+
+
+@both_sizes
+@pytest.mark.parametrize("name", ["a.log.1", "a.log.gz", "a.log.copy"])
 @pytest.mark.parametrize("growth", [0, 2])
-def test_a_copy_adds_only_what_is_new(store, log, size, name, growth, caplog):
+def test_a_copy_that_is_named_as_one_adds_only_what_is_new(store, log, size, name, growth):
     store.add_files(log.append("logs/a.log", size), "x")
     shutil.copy("logs/a.log", "copy")
     log.append("copy", growth)
     compress("copy", f"logs/{name}") if name.endswith("gz") else os.rename("copy", f"logs/{name}")
     added = store.add_files(f"logs/{name}", "x")
     assert (added.ngrams, added.copies) == (2 * growth, {f"logs/{name}": os.path.realpath("logs/a.log")})
-    assert "--again" in caplog.text
     log.append("logs/a.log", 1)  # the two part ways
     store.add_files("logs", "x")
     log.assert_counted(store)
@@ -169,43 +238,137 @@ def test_a_copy_adds_only_what_is_new(store, log, size, name, growth, caplog):
 
 
 @both_sizes
-@pytest.mark.parametrize("counted_first", [False, True])
-def test_copies_taken_while_the_file_grew(store, log, size, counted_first):
-    for name in ("a.log.1", "a.log.2", "a.log.3"):
-        log.append("logs/a.log", size)
-        shutil.copy("logs/a.log", f"logs/{name}")
-        if counted_first and name == "a.log.2":
-            store.add_files("logs/a.log", "x")
+def test_copies_that_are_first_met_with_their_original(store, log, size):
+    for name in ("a.log.1", "a.log.2", "a.log.bak"):
+        shutil.copy(log.append("logs/a.log", size), f"logs/{name}")
     compress("logs/a.log.1")
     log.append("logs/a.log", 1)
-    store.add_files("logs", "x")
+    assert len(store.add_files("logs", "x").copies) == 3
     log.assert_counted(store)
     keyratio.build("built.kr", "logs", "x")
     with keyratio.open("built.kr") as built:
         assert contents(built) == contents(store)
 
 
+def test_a_backup_of_another_version(store, log):
+    log.append("logs/a.txt", 3)
+    write("logs/a.txt~", "an older draft\n")
+    assert refused(store, "logs", "another version") == ["logs/a.txt~"]
+    for choice in ("skip", "refuse"):
+        store.add_files("logs", "x", if_copy=choice)
+        log.assert_counted(store)
+    with pytest.raises(keyratio.InputError, match="--exclude"):
+        keyratio.build("built.kr", "logs", "x")
+
+
+@pytest.mark.parametrize("choice", ["skip", "count"])
+@pytest.mark.parametrize("named", ["logs", "logs/export (1).txt"])
+@pytest.mark.parametrize("fate", ["stays", "is deleted", "grows"])
+def test_a_cumulative_export(store, log, choice, named, fate):
+    store.add_files(log.append("logs/export.txt", 200), "x")
+    repeated = Path("logs/export.txt").read_text()
+    log.append(shutil.copy("logs/export.txt", "logs/export (1).txt"), 5)
+    assert refused(store, named, "--if-copy skip") == ["logs/export (1).txt"]
+    if fate == "is deleted":
+        os.remove("logs/export.txt")
+    if fate == "grows":
+        store.add_files(log.append("logs/export.txt", 2), "x")
+    assert refused(store, named, "--if-copy skip")
+    assert "refused" in [file.state for file in store.files()]
+    if choice == "count":
+        log.model.add(repeated, "x")
+    for _ in range(2):
+        store.add_files(named, "x", if_copy=choice)
+        log.assert_counted(store)
+    store.add_files(log.append("logs/export (1).txt", 1), "x")
+    log.assert_counted(store)
+
+
+def test_a_copied_folder_of_small_files(store, log):
+    for number in range(60):
+        log.append(f"logs/{number}.txt", 2)
+    store.add_files("logs", "x")
+    shutil.copytree("logs", "copy")
+    log.append("copy/7.txt", 1)
+    assert len(refused(store, "copy", "--if-copy")) == 60
+    assert len(store.add_files(["logs", "copy"], "x", if_copy="skip").copies) == 60
+    log.assert_counted(store)
+
+
+def test_an_older_copy_of_a_file_that_has_grown(store, log):
+    shutil.copy(log.append("logs/a.txt", 200), "snapshot")
+    store.add_files(log.append("logs/a.txt", 200), "x")
+    assert refused(store, "snapshot", "repeats the start")
+    store.add_files("snapshot", "x", if_copy="skip")
+    log.assert_counted(store)
+
+
 def test_files_that_both_count(store):
     small, large, header = "a b\n", "\n".join(generated_lines(300)) + "\n", "\n".join(generated_lines(200, 1)) + "\n"
     model = Model()
 
-    def add(files, label="x"):
-        store.add_files([write(name, text) for name, text in files.items()], label)
+    def add(files, label="x", **options):
+        added = store.add_files([write(name, text) for name, text in files.items()], label, **options)
         for text in files.values():
             model.add(text, label)
         model.assert_matches(store)
+        assert store.add_files(list(files), label, **options).ngrams == 0
+        return added
 
-    add({"one.txt": large, "two.txt": large, "data1": small, "data10": small})
+    assert add({"one.txt": large, "two.txt": large, "data1": small, "data10": small}).identical == 2
     add({"present.txt": small})
-    for name in ("msg-1", "msg-2", "job", "job.err", "day.log-20270101", "day.log-20270102"):  # inodes are used again
+    for name in ("msg-1", "msg-2", "job", "job.err", "part.1", "part.2", "day.log-20270101", "day.log-20270102"):
         add({name: small})
-        os.remove(name)
+        os.remove(name)  # so that its inode is used again
+    for hundred in range(2):
+        add({f"spool/m{hundred}{number:02}": "one of many equal messages\n" for number in range(100)})
+        add({f"host{hundred}{number:02}/status": "all is well on this host\n" for number in range(100)})
     add({"one.txt.1": large}, "y")
+    for day in ("monday", "tuesday"):
+        add({f"{day}.txt": large}, period=day)
+        add({f"day={day}/part.txt": large})
     for number in range(3):
         add({f"headed{number}": header + f"line {number}\n"})
-    shutil.copy("one.txt", "three.txt")
-    store.add_files(["one.txt", "two.txt", "three.txt"], "x")
-    model.add(large, "x").assert_matches(store)
+
+
+def test_files_that_were_met_together_both_count_after_a_stop(new_store):
+    store, stop, text = new_store(threads=1), threading.Event(), "\n".join(generated_lines(300))
+    files = [write(f"{name}.txt", text) for name in "abcd"]
+    assert len(store.add_files(files, "x", stop=stop, progress=lambda *_: stop.set()).files) < 4
+    store.add_files(files, "x")
+    Model().add("\n".join([text] * 4), "x").assert_matches(store)
+
+
+def test_sheets_and_disjoint_conditions_count_once_each(store):
+    def save(rows):
+        with pd.ExcelWriter("a.xlsx") as book:
+            for sheet in "pq":
+                pd.DataFrame({"text": [f"{sheet} sheet"] * rows}).to_excel(book, sheet_name=sheet)
+        write("a.csv", ["text,kind", *["p row,p", "q row,q", "r row,r"] * rows])
+
+    for rows in (2, 2, 3):
+        save(rows)
+        for part in "pq":
+            store.add_files("a.xlsx", "x", sheet=part)
+            store.add_files("a.csv", "x", where=f"kind={part}")
+        Model().add("p sheet\nq sheet\np row\nq row\n" * rows, "x").assert_matches(store)
+    assert refused(store, "a.csv", "--change-options", where=["kind=q", "kind=r"])
+    os.rename("a.csv", "b.csv")
+    store.remove_files(["a.xlsx", "b.csv"])
+    assert (store.info().totals, store.files()) == ({2: 0}, [])
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_live_log_goes_on_under_new_options(store, end):
+    store.add_files(write("logs/a.log", f"job 1 failed\njob 2{end}"), "x")
+    write("logs/a.log", "job 1 failed\njob 2\n" + "job 3 failed\n")
+    assert refused(store, "logs", "--change-options", mask=r"\d+")
+    store.add_files("logs", "x", mask=r"\d+", change_options=True)
+    os.rename(write("logs/a.log", Path("logs/a.log").read_text() + "job 4\n"), "logs/a.log.1")
+    store.add_files("logs", "x", mask=r"\d+")
+    Model().add("job 1 failed\njob 2\njob □ failed\njob □", "x").assert_matches(store)
+    store.remove_files("logs")
+    assert store.info().totals == {2: 0}
 
 
 EDITS = {
@@ -214,6 +377,9 @@ EDITS = {
     "with a backup": "sed -i.bak 1s/line/LINE/ logs/a.log",
     "after a copy": "cp logs/a.log logs/a.log.old; sed 1s/line/LINE/ logs/a.log.old > logs/a.log",
     "trimmed": "tail -n +2 logs/a.log | tail -n 20 > new; mv new logs/a.log",
+    "exported anew": "sed s/line/LINE/ logs/a.log > new; mv new logs/a.log",
+    "beside a compressed copy": "gzip -k logs/a.log; sed -i s/line/LINE/ logs/a.log",
+    "emptied": ": > logs/a.log",
     "cut short": "truncate -s 10 logs/a.log",
 }
 
@@ -355,7 +521,7 @@ def test_a_small_file_replaced_by_the_same_bytes(store, log, replace):
         assert store.add_files("logs", "x").ngrams == 0
 
 
-@pytest.mark.parametrize("name", ["app.log.bak", "app.old", None])
+@pytest.mark.parametrize("name", ["app.log.prev", "yesterday", None])
 def test_the_end_of_a_named_log_is_found_under_any_name(store, log, name):
     if not name:
         os.symlink(os.path.basename(write("logs/day1", "")), "logs/app.log")
@@ -364,24 +530,24 @@ def test_the_end_of_a_named_log_is_found_under_any_name(store, log, name):
     os.rename("logs/app.log", f"logs/{name}")
     if not name:
         os.symlink("day2", "logs/app.log")
-    assert not store.add_files(log.append("logs/app.log", 1), "x").notes
-    log.assert_counted(store)
-    os.rename("logs/app.log", "away")
-    assert not name or "was not found" in store.add_files(log.append("logs/app.log", 1), "x").notes[0]
-
-
-def test_a_log_that_is_seen_empty_starts_afresh(store, log):
-    for size in (3, 0, 2):
-        store.add_files(log.append(write("logs/app.log", ""), size), "x")
+    store.add_files(log.append("logs/app.log", 1), "x")
     log.assert_counted(store)
 
 
-def test_many_files_go_in_rounds(new_store, log, monkeypatch):
-    monkeypatch.setattr(ingestion, "_FEWEST_FILES", 3)
-    store = new_store(memory="64KB")
-    for number in range(20):
-        log.append(f"logs/{number}.log", 1 + number)
-    store.add_files("logs", "x")
+def test_a_log_that_is_rotated_to_the_name_of_a_backup(store, log):
+    store.add_files(log.append("logs/app.log", 2), "x")
+    for _ in range(2):
+        os.rename(log.append("logs/app.log", 1), "logs/app.log.old")
+        assert refused(store, log.append("logs/app.log", 2), "--if-rewritten new")
+        store.add_files("logs/app.log", "x", if_rewritten="new")
+        log.assert_counted(store)
+
+
+def test_lists_of_files_that_outgrow_memory(store, log, monkeypatch):
+    for name, size in {"_BLOCK_ITEMS": 2, "_HELD_ITEMS": 4, "_SORTED_AT_ONCE": 3, "_MERGED_AT_ONCE": 2}.items():
+        monkeypatch.setattr(scratch, name, size)
+    paths = [log.append(f"logs/{number}.log", 1 + number) for number in range(20)]
+    assert list(store.add_files("logs", "x").files) == sorted(paths)
     for number in range(20):
         os.rename(log.append(f"logs/{number}.log", 1), f"logs/z{number}")
         log.append(f"logs/{number}.log", 2)
@@ -390,13 +556,42 @@ def test_many_files_go_in_rounds(new_store, log, monkeypatch):
     assert store.add_files("logs", "x", again=True).ngrams == 2 * log.written
 
 
+def test_the_log_of_bookmarks_is_kept_short(store, log):
+    for _ in range(8):
+        for number in range(100):
+            log.append(f"logs/{number}.log", 1)
+        store.add_files("logs", "x")
+    log.assert_counted(store)
+    assert connection_of(store).read(lambda snapshot: len(list(snapshot.bookmark_records()))) < 800
+
+
+def test_what_an_operator_sees(cli):
+    os.mkdir("in")
+    assert "no files to count" in cli("add", "s.kr", "in", "--per", "day", "--keep", "2").stderr
+    assert "nothing was dropped" in cli("drop", "s.kr", "--period", "2020-01-01").stderr
+    for name in "abc":
+        write(f"in/{name}.txt", "a b\n")
+    assert "2 new files had the same bytes" in cli("add", "s.kr", "in").stderr
+    [line] = cli("add", "s.kr", "in").stderr.splitlines()
+    assert line.startswith("Nothing new in 3 files")
+    os.remove("in/a.txt")
+    write("in/d.txt", "c d\n")
+    assert cli("add", "s.kr", "in", "--quiet").stderr == ""
+    write("in/d.txt", "e f\n")
+    [line] = cli("add", "s.kr", "in", "--quiet", status=1).stderr.splitlines()
+    assert line.startswith("error: in/d.txt: it has been rewritten")
+    rows = map(json.loads, cli("info", "s.kr", "--files", "--json").stdout.splitlines())
+    assert [row["state"] for row in rows] == ["gone", "counted", "counted", "counted"]
+
+
 def test_a_rerun_reads_no_unchanged_file(store, log, monkeypatch):
     for number in range(50):
         log.append(f"logs/{number}.log", 1 + number)
     shutil.copy("logs/9.log", "logs/9.log.1")
     store.add_files("logs", "x")
     os.rename("logs", "moved")
-    monkeypatch.setattr(stream, "FileIO", pytest.fail)
+    for method in ("stream", "plain_start"):
+        monkeypatch.setattr(source.Source, method, pytest.fail)
     assert len(store.add_files("moved", "x").already_counted) == 51
 
 

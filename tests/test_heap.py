@@ -16,8 +16,8 @@ import pytest
 from reference import STRESS, generated_lines, write
 
 import keyratio
-from keyratio import system
-from keyratio.writing.tally import Tally
+from keyratio.ingest.tally import Tally
+from keyratio.system import platform
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="reads the plain heap's size from /proc"
@@ -145,9 +145,10 @@ def test_records_shuffled_over_many_periods():
 def test_a_cluster_task_whose_rows_outgrow_the_budget():
     write("a.txt", "\n".join(f"a{n} b{n} c{n} d{n}" for n in range(1_500_000)))
     task = """
-from keyratio.distributed import Reading, Settings, find_sources
-from keyratio.jobs.cluster import Span, count_share
-share = count_share([Span(*find_sources("a.txt", Reading(("x",)), []))], Settings(), 32 << 20, 32)
+from keyratio.distributed import Reading, Settings
+from keyratio.jobs.cluster import FileRange, count_share
+from keyratio.reading.source import Source
+share = count_share([FileRange(Source.at("a.txt", Reading(("x",))))], Settings(), 32 << 20, 32)
 assert sum(len(share.part(index)[1]) for index in range(32)) == 4_500_000
 """
     run_within(32, program=("-c", task))
@@ -216,4 +217,4 @@ def test_the_list_of_files_takes_its_room_from_the_tally(new_store, monkeypatch)
 def test_a_containers_cpu_quota(membership, files, cores):
     for name, content in files.items():
         write(f"root/{name}", content)
-    assert system._quotas(Path(write("membership", [membership])), Path("root").absolute()) == cores
+    assert platform._quotas(Path(write("membership", [membership])), Path("root").absolute()) == cores

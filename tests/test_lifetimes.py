@@ -1,136 +1,231 @@
-"""Anything that happens to a folder of logs, in any order, against a Counter of every line ever written."""
+"""Anything that happens to a folder of logs, in any order and with or without a run in between.
+
+A run that succeeds has counted each line that any run has seen, once. A file that is refused has added nothing.
+"""
 
 import gzip
 import multiprocessing
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 import pytest
-from hypothesis import Phase, settings
+from hypothesis import Phase, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
-from reference import STRESS, Log, Model, kept, write
+from reference import STRESS, Log, kept, killed_at_write, write
 
 import keyratio
 from keyratio.storage.checking import check
-from keyratio.storage.environment import Environment
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
-logs, picks = st.sampled_from(["a.log", "b.log"]), st.integers(0, 99)
-
-
-def text_of(path):
-    data = Path(path).read_bytes()
-    return (gzip.decompress(data) if path.suffix == ".gz" else data).decode().lstrip("\0")
+LOGS = ("a.log", "b.log")
+logs, picks, sizes = st.sampled_from(LOGS), st.integers(0, 99), st.sampled_from([1, 2, 150])
 
 
 class Folder(RuleBasedStateMachine):
+    """`files` has the numbers of each file's lines. a.log is rotated to numbered names, and b.log to dated ones."""
+
+    banner = ""
+    if_copy = "skip"
+
     def __init__(self):
         super().__init__()
         self.root = Path(tempfile.mkdtemp())
         self.folder, self.store = self.root / "logs", self.root / "s.kr"
-        self.lines, self.serial, self.copied = [], count(), set()
-        for name in ("a.log", "b.log"):
-            write(self.folder / name, "")
+        self.serial, self.texts, self.files = count(), {}, {}
+        self.counted = set()
+        for name in LOGS:
+            self.start(name)
+        self.run("256MB")
 
     def teardown(self):
-        self.rerun("256MB")
+        self.run("256MB")
         assert check(self.store) == []
         shutil.rmtree(self.root)
 
-    def retired(self, pick):
-        paths = sorted(
-            path for path in self.folder.rglob("*") if path.is_file() and path.name not in ("a.log", "b.log")
-        )
-        return paths[pick % len(paths)] if paths else None
+    def start(self, name, hole=0):
+        write(self.folder / name, bytes(hole))
+        self.files[name] = []
 
-    @rule(name=logs, size=st.sampled_from([1, 2, 150]), ends=st.booleans())
-    def append(self, name, size, ends):
-        path, lines = self.folder / name, [f"n{next(self.serial)} k{n % 3} k" for n in range(size)]
-        is_open = text_of(path)[-1:] not in ("", "\n")
-        with path.open("a") as file:
-            file.write("\n" * is_open + "\n".join(lines) + "\n" * ends)
-        self.lines += lines
+    def new_lines(self, name, size):
+        """Return their text."""
+        numbers = [next(self.serial) for _ in range(size)]
+        self.texts |= {number: f"n{number} k{number % 3} k" for number in numbers}
+        if self.banner and not self.files[name]:
+            self.texts[numbers[0]] = self.banner
+        is_open = self.files[name] and not (self.folder / name).read_bytes().endswith(b"\n")
+        self.files[name] = self.files[name] + numbers
+        return ("\n" if is_open else "") + "\n".join(map(self.texts.get, numbers))
+
+    def rename(self, name, to):
+        (self.folder / to).parent.mkdir(exist_ok=True)
+        (self.folder / name).rename(self.folder / to)
+        self.files[to] = self.files.pop(name)
+
+    def copy(self, name, to):
+        shutil.copy(self.folder / name, self.folder / to)
+        self.files[to] = self.files[name]
+
+    def retired(self, pick, where=lambda name: True):
+        names = sorted(name for name in self.files if name not in LOGS and where(name))
+        return names[pick % len(names)] if names else None
+
+    def is_alone(self, name):
+        """Whether no other file has any of its lines."""
+        return all(set(self.files[name]).isdisjoint(lines) for other, lines in self.files.items() if other != name)
+
+    @rule(name=logs, size=sizes, ends=st.booleans(), atomically=st.booleans())
+    def append(self, name, size, ends, atomically):
+        path, text = self.folder / name, self.new_lines(name, size) + "\n" * ends
+        if atomically:
+            os.replace(write(self.root / "new", path.read_bytes() + text.encode()), path)
+        else:
+            with path.open("a") as file:
+                file.write(text)
 
     @rule(name=logs, mode=st.sampled_from(["rename", "copytruncate", "hole"]))
     def rotate(self, name, mode):
-        path, rotated = self.folder / name, self.folder / f"{name}-2027{next(self.serial):06}"
-        size = path.stat().st_size
-        path.rename(rotated) if mode == "rename" else shutil.copy(path, rotated)
-        write(path, bytes(size * (mode == "hole")))
+        rotated, size = f"{name}-2027{next(self.serial):06}", (self.folder / name).stat().st_size
+        if name == "a.log":
+            for number, suffix in ((number, suffix) for number in range(40, 0, -1) for suffix in ("", ".gz")):
+                if f"a.log.{number}{suffix}" in self.files:
+                    self.rename(f"a.log.{number}{suffix}", f"a.log.{number + 1}{suffix}")
+            rotated = "a.log.1"
+        (self.rename if mode == "rename" else self.copy)(name, rotated)
+        self.start(name, size if mode == "hole" else 0)
 
     @rule(pick=picks)
     def compress(self, pick):
-        if (path := self.retired(pick)) and path.suffix != ".gz" and not os.path.exists(f"{path}.gz"):
-            if path.parent != self.folder:  # a small file both renamed and compressed keeps no trace of its past
-                self.rerun("256MB")
-            write(f"{path}.gz", gzip.compress(path.read_bytes()))
-            path.unlink()
+        if name := self.retired(pick, lambda name: name[-1].isdigit()):
+            write(self.folder / f"{name}.gz", gzip.compress((self.folder / name).read_bytes()))
+            (self.folder / name).unlink()
+            self.files[f"{name}.gz"] = self.files.pop(name)
 
     @rule(pick=picks)
     def move(self, pick):
-        if path := self.retired(pick):
-            self.rerun("256MB")  # nor does a truncated log's copy that loses its name before it is seen
-            os.renames(path, self.folder / f"old{next(self.serial)}" / f"file{path.suffix * (path.suffix == '.gz')}")
+        if name := self.retired(pick, lambda name: name.startswith("b.log-") and self.is_alone(name)):
+            self.rename(name, f"old/{name}")
 
-    @rule(name=logs)
-    def copy(self, name):
-        self.rerun("256MB")
-        shutil.copy(self.folder / name, self.folder / f"{name}.copy{next(self.serial)}")
-        self.copied.update(text_of(self.folder / name).splitlines())
-        self.rerun("256MB")
+    @rule()
+    def clone(self):
+        shutil.copytree(self.folder, self.root / "clone", copy_function=shutil.copy)
+        shutil.rmtree(self.folder)
+        (self.root / "clone").rename(self.folder)
 
-    @rule(pick=picks, taken_back=st.booleans())
-    def remove(self, pick, taken_back):
-        if (path := self.retired(pick)) and self.copied.isdisjoint(lines := text_of(path).splitlines()):
-            self.rerun("256MB")
-            if taken_back:
-                with keyratio.open(self.store, "c") as store:
-                    store.remove_files(path)
-                self.lines = [line for line in self.lines if line not in set(lines)]
-            path.unlink()
+    @rule(pick=picks, is_taken_back=st.booleans())
+    def delete(self, pick, is_taken_back):
+        if name := self.retired(pick, lambda name: self.is_alone(name) and self.counted >= set(self.files[name])):
+            if is_taken_back and self.files[name]:
+                with keyratio.open(self.store, "c") as store, suppress(keyratio.InputError):
+                    store.remove_files(self.folder / name)
+                    self.counted -= set(self.files[name])
+            (self.folder / name).unlink()
+            del self.files[name]
 
     @rule(writes=st.integers(0, 4))
     def kill(self, writes):
         def run():
-            real, left = Environment.write, count(writes, -1)
-            Environment.write = lambda *all: real(*all) if next(left) else os.kill(os.getpid(), signal.SIGKILL)
-            with keyratio.open(self.store, "c", memory="64KB") as store:
+            with keyratio.open(self.store, "c", memory="64KB") as store, suppress(keyratio.InputError):
                 store.add_files(self.folder, "x", interval=0)
 
-        process = multiprocessing.get_context("fork").Process(target=run)
-        process.start()
-        process.join()
-        assert process.exitcode in (0, -signal.SIGKILL)
+        killed_at_write(writes, run)
+        self.take_stock()
 
-    @precondition(lambda self: self.store.exists())
     @rule()
     def merge(self):
-        name, lines = next(self.serial), [f"n{next(self.serial)} k"]
+        name = f"shard{next(self.serial)}.txt"
+        self.files[name], self.texts[number] = [number := next(self.serial)], f"n{number} k{number % 3} k"
         with keyratio.open(self.root / f"{name}.kr", "c") as shard:
-            shard.add_files(write(self.folder / f"shard{name}", lines), "x")
-        keyratio.merge(self.root / f"{name}-merged.kr", [self.store, shard.path])
-        self.store, self.lines = self.root / f"{name}-merged.kr", self.lines + lines
+            shard.add_files(write(self.folder / name, [self.texts[number]]), "x")
+        keyratio.merge(merged := self.root / f"{name}-merged.kr", [self.store, shard.path])
+        self.store = merged
+        self.counted.add(number)
+
+    def stored(self):
+        """How often each line has been counted, by its first two words."""
+        with keyratio.open(self.store, "c") as store:
+            found = kept(store, "x", estimator="mle") if store.labels else {}
+        return Counter({" ".join(key): counts[0] for key, counts in found.items() if key[1] != "k"})
+
+    def expected(self, numbers):
+        return Counter(" ".join(self.texts[number].split()[:2]) for number in numbers)
+
+    def take_stock(self):
+        """After a run that did not succeed: nothing is lost, and nothing has counted twice."""
+        stored, seen = self.stored(), {number for lines in self.files.values() for number in lines}
+        assert self.expected(self.counted) <= stored <= self.expected(self.counted | seen)
+        self.counted |= {n for n in seen if self.texts[n] != self.banner and self.expected([n]) <= stored}
+
+    def add(self, memory, **options):
+        """Return the files that were refused."""
+        with keyratio.open(self.store, "c", memory=memory) as store:
+            try:
+                assert not store.add_files(self.folder, "x", **options).waiting
+            except keyratio.InputError as error:
+                note(str(error))
+                return {os.path.relpath(path, self.folder): message for path, message in error.added.failed.items()}
+        return {}
 
     @rule(memory=st.sampled_from(["64KB", "256MB"]))
-    def rerun(self, memory):
-        with keyratio.open(self.store, "c", memory=memory) as store:
-            store.add_files(self.folder, "x")
-            model = Model().add("\n".join(self.lines), "x")
-            assert store.info().totals == {2: model.total.total()}
-            assert not self.lines or kept(store, "x", estimator="mle") == model.kept("x", 0)
+    def run(self, memory):
+        options = {}
+        while refused := self.add(memory, **options):
+            before = set(self.counted)
+            self.take_stock()
+            for name in filter(self.is_alone, refused):
+                assert (self.counted - before).isdisjoint(self.files[name])
+            remedies = {"if_rewritten": "new", "if_copy": self.if_copy}
+            advised = {name for name in remedies if f"--{name.replace('_', '-')}" in "".join(refused.values())}
+            assert advised - options.keys()
+            options |= {name: remedies[name] for name in advised}
+        self.counted |= {number for lines in self.files.values() for number in lines}
+        assert self.stored() == self.expected(self.counted)
 
 
-TestFolder = Folder.TestCase
-TestFolder.settings = settings(
-    max_examples=600 if STRESS else 40, stateful_step_count=25, phases=[Phase.generate]
+class LogsThatBeginAlike(Folder):
+    banner = "server started"
+    if_copy = "count"
+
+
+class FilesThatAreCopiedAndRewritten(Folder):
+    @rule(name=logs, suffix=st.sampled_from(["~", ".bak"]), by_renaming=st.booleans(), size=sizes)
+    def save_with_a_backup(self, name, suffix, by_renaming, size):
+        data = (self.folder / name).read_bytes() + self.new_lines(name, size).encode()
+        lines, self.files[name] = self.files[name], self.files[name][:-size]
+        (self.rename if by_renaming else self.copy)(name, name + suffix)
+        write(self.folder / name, data)
+        self.files[name] = lines
+
+    @rule(name=logs)
+    def export(self, name):
+        """Anything else is a different file that merely shares records."""
+        if len(self.files[name]) > 149 and self.counted >= set(self.files[name]) and self.is_alone(name):
+            self.copy(name, export := f"export ({next(self.serial)}).txt")
+            with (self.folder / export).open("a") as file:
+                file.write(self.new_lines(export, 2))
+
+    @precondition(lambda self: self.files["b.log"] and self.is_alone("b.log"))
+    @rule(size=sizes)
+    def rewrite(self, size):
+        was_counted = self.files["b.log"][0] in self.counted
+        self.start("b.log")
+        write(self.folder / "b.log", self.new_lines("b.log", size))
+        if was_counted:
+            assert "b.log" in self.add("256MB")
+            self.take_stock()
+
+
+TestLogsThatBeginAlike, TestCopies = LogsThatBeginAlike.TestCase, FilesThatAreCopiedAndRewritten.TestCase
+TestLogsThatBeginAlike.settings = TestCopies.settings = settings(
+    max_examples=int(os.environ.get("N", 600 if STRESS else 40)), stateful_step_count=30, phases=[Phase.generate]
 )  # shrinking takes minutes
 
 DAEMON = """

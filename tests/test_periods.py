@@ -6,6 +6,8 @@ import random
 import re
 import subprocess
 import sys
+import threading
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -50,7 +52,7 @@ def assert_matches(store, records):
 def days(count, each, shuffled=False):
     lines = iter(generated_lines(count * each, vocabulary=50))
     records = [
-        (f"2027-01-{day + 1:02}", "xy"[at % 2], f"a {next(lines)}") for day in range(count) for at in range(each)
+        (f"2026-01-{day + 1:02}", "xy"[at % 2], f"a {next(lines)}") for day in range(count) for at in range(each)
     ]
     return random.Random(0).sample(records, len(records)) if shuffled else records
 
@@ -113,9 +115,9 @@ def test_times_in_any_order(new_store, suffix, memory):
         getattr(table, f"to_{suffix}")(f"a.{suffix}")
     store.add_files(f"a.{suffix}", per="day", **options)
     assert_matches(store, records)
-    store.drop(before="2027-01-04")
+    store.drop(before="2026-01-04")
     assert store.add_files(f"a.{suffix}", per="day", **options).ngrams == 0
-    assert_matches(store, [record for record in records if record[0] >= "2027-01-04"])
+    assert_matches(store, [record for record in records if record[0] >= "2026-01-04"])
     store.remove_files(f"a.{suffix}")
     assert_matches(store, [])
 
@@ -163,17 +165,17 @@ def test_formats_and_the_clock(store):
 def test_a_growing_log_that_is_dropped_from_rotated_and_removed(store, by_time):
     records, left = days(6, 60), []
     for day in range(6):
-        name, new = f"2027-01-{day + 1:02}", records[60 * day : 60 * day + 60]
+        name, new = f"2026-01-{day + 1:02}", records[60 * day : 60 * day + 60]
         if by_time and day == 4:
-            new = [("2027-01-01", *record[1:]) for record in new]  # late, for a period that is gone
+            new = [("2026-01-01", *record[1:]) for record in new]  # late, for a period that is gone
         with Path("a.log").open("a") as file:
             file.writelines(f"{line}\n" for line in as_log(new))
         store.add_files("a.log", pattern=PATTERN, **{"per": "day"} if by_time else {"period": name})
         left += new
         if day == 2:
-            store.drop(period="2027-01-01")
+            store.drop(period="2026-01-01")
             store.drop(label="x")
-            left = [(p, label if label != "x" else None, text) for p, label, text in left if p != "2027-01-01"]
+            left = [(p, label if label != "x" else None, text) for p, label, text in left if p != "2026-01-01"]
         assert_matches(store, left)
     write("a.log.1.gz", gzip.compress(Path("a.log").read_bytes()))
     os.remove("a.log")
@@ -218,23 +220,61 @@ def test_a_sliding_window_stays_level(store):
     assert sizes[-1] < 1.25 * sizes[40]
 
 
+@pytest.mark.parametrize("future", ["2138-01-19", "2138-01-19T03", "2138-01", "21380119", "2138", "2138-W03"])
+def test_a_period_in_the_future_takes_no_place_in_the_window(store, future):
+    records = days(3, 20)
+    store.add_files(write("a.log", as_log(records)), pattern=PATTERN, per="day", keep=2)
+    added = store.add_files(write("b.txt", "from the future\n"), "x", period=future, keep=2)
+    assert (added.dropped, "in the future" in added.notes[0]) == ([], True)
+    assert store.trending("x") == store.trending("x", during="2026-01-03")
+    late = [("2026-01-04", "x", "a new day"), ("2026-01-01", "x", "too late")]
+    added = store.add_files(write("a.log", as_log(records + late)), pattern=PATTERN, per="day", keep=2)
+    assert store.periods == ["2026-01-03", "2026-01-04", future]
+    assert added.notes == ["some records fell before the window of --keep 2, and were dropped: those of 2026-01-01"]
+
+
+def test_tomorrow_is_not_the_future(store):
+    tomorrow = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=23)
+    for at, name in enumerate(["2026-01-01", tomorrow.isoformat()[:13]]):
+        store.add_files(write(f"{at}.txt", f"a {at}\n"), period=name, keep=1)
+    assert store.periods == [name]
+
+
+@pytest.mark.parametrize("what", [{"period": "2026-01-01"}, {"label": "x"}])
+@pytest.mark.parametrize("chunks", [1, 4, 9])
+def test_again_does_not_resume_past_what_was_dropped(new_store, what, chunks):
+    store, stop, records = new_store(memory="256KB", threads=1), threading.Event(), days(2, 3000, shuffled=True)
+    files = [write(f"{at}.log", as_log(records[at::2])) for at in range(2)]
+    add, calls = partial(store.add_files, files, pattern=PATTERN, per="day"), iter(range(chunks))
+    add()
+    store.drop(**what)
+    assert add(again=True, stop=stop, progress=lambda *_: next(calls, None) is None and stop.set()).stopped
+    store.drop(**what)
+    add(again=True)
+    if "period" in what:
+        left = [record for record in records if record[0] != what["period"]]
+    else:
+        left = [(period, None if label == "x" else label, text) for period, label, text in records]
+    assert_matches(store, records + left)
+
+
 def test_trending_history_and_freezing(new_store):
     store, records = new_store(), days(5, 80)
     store.add_files(write("a.log", as_log(records)), pattern=PATTERN, per="day")
-    now, ever = model_of(records, ["2027-01-05"]).labels["x"], model_of(records).labels["x"]
+    now, ever = model_of(records, ["2026-01-05"]).labels["x"], model_of(records).labels["x"]
     expected = {key: (count - 2) * ever.total() / (now.total() * ever[key]) for key, count in now.items() if count > 2}
     assert {row.key: row.score for row in store.trending("x", None)} == pytest.approx(expected)
     counts = [model_of(records, [name]).labels["x"] for name in store.periods]
     assert [(row.f_nu, row.rate) for row in store.history("a w1", "x")] == [
         (c["a", "w1"], c["a", "w1"] / c.total()) for c in counts
     ]
-    store.freeze("two.kr", during="2027-01-02..2027-01-03")
+    store.freeze("two.kr", during="2026-01-02..2026-01-03")
     with keyratio.open("two.kr") as frozen:
-        model_of(records, ["2027-01-02", "2027-01-03"]).assert_matches(frozen)
-        assert frozen.score(["a w1 w2"], "x") == store.score(["a w1 w2"], "x", during=("2027-01-02", "2027-01-03"))
-    assert store.top("x", during="2027-01") == store.top("x")
-    with pytest.raises(keyratio.UsageError, match="no period in '2026'"):
-        store.top("x", during="2026")
+        model_of(records, ["2026-01-02", "2026-01-03"]).assert_matches(frozen)
+        assert frozen.score(["a w1 w2"], "x") == store.score(["a w1 w2"], "x", during=("2026-01-02", "2026-01-03"))
+    assert store.top("x", during="2026-01") == store.top("x")
+    with pytest.raises(keyratio.UsageError, match="no period in '2025'"):
+        store.top("x", during="2025")
 
 
 def test_merge_and_backup(new_store):
@@ -250,8 +290,8 @@ def test_merge_and_backup(new_store):
         merged.backup("copy.kr")
     for name in ("all.kr", "copy.kr"):
         assert_matches(store := new_store(name), records)
-        store.drop(period="2027-01-02")
-        assert_matches(store, [record for record in records if record[0] != "2027-01-02"])
+        store.drop(period="2026-01-02")
+        assert_matches(store, [record for record in records if record[0] != "2026-01-02"])
 
 
 def test_a_removal_must_name_its_period(store):
@@ -297,7 +337,7 @@ def test_kills_during_a_drop():
         from keyratio.storage.connection import Connection
         write, left = Connection.write, iter(range(int(sys.argv[1])))
         Connection.write = lambda *given: os._exit(9) if next(left, None) is None else write(*given)
-        keyratio.open("s.kr", "c", memory="64KB").drop(before="2027-01-07")"""
+        keyratio.open("s.kr", "c", memory="64KB").drop(before="2026-01-07")"""
     writes = 0
     while subprocess.run([sys.executable, "-c", script, str(writes)]).returncode:
         with keyratio.open("s.kr") as store:
@@ -305,7 +345,7 @@ def test_kills_during_a_drop():
         writes += 1
     assert writes > 1
     with keyratio.open("s.kr") as store:
-        assert_matches(store, [record for record in records if record[0] >= "2027-01-07"])
+        assert_matches(store, [record for record in records if record[0] >= "2026-01-07"])
 
 
 def test_a_real_log(store, corpora):

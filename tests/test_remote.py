@@ -27,7 +27,7 @@ def test_a_web_file_counts_once_as_it_grows(store, web):
         write("site/a.txt", lines[:stop])
         store.add_files(f"{web}/a.txt", "x")
         Model().add("\n".join(lines[:stop]), "x").assert_matches(store)
-    assert store.add_files("site/a.txt", "x").ngrams == 0
+    assert store.add_files("site/a.txt", "x", if_copy="skip").ngrams == 0
 
 
 def test_formats_on_the_web(store, web):

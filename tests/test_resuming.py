@@ -58,9 +58,9 @@ def test_a_json_array_that_grows(store):
 def test_finished_rewritten_and_relabelled_files(cli):
     cli("add", "s.kr", write("a.txt", "a b\nc d"), "--label", "x")
     for _ in range(2):
-        assert "a.txt: already counted" in cli("add", "s.kr", "./a.txt", "--label", "x").stderr
+        assert "Nothing new" in cli("add", "s.kr", "./a.txt", "--label", "x").stderr
         os.utime("a.txt")
-    assert "--again" in cli("add", "s.kr", "a.txt", "--label", "y", status=1).stderr
+    assert "--change-options" in cli("add", "s.kr", "a.txt", "--label", "y", status=1).stderr
     for other in ("a b\nc e", "a b\n"):
         assert "rewritten" in cli("add", "s.kr", write("a.txt", other), "--label", "x", status=1).stderr
     cli("add", "s.kr", "a.txt", "--label", "x", "--again")

@@ -14,23 +14,23 @@ from keyratio import interrupts
 from keyratio.checkpoints import Checkpoint, Checkpoints
 from keyratio.columns import Text, as_text, cells
 from keyratio.errors import BadRecord, InputError, UsageError, unequal_tags
+from keyratio.ingest.pipeline import Counted
+from keyratio.ingest.retention import require_exact
+from keyratio.ingest.tally import Entry
+from keyratio.ingest.writer import Writer
 from keyratio.kernel.text import feeding
 from keyratio.kernel.text.tokens import Tokens
 from keyratio.labels import Label, Labels, label_names
 from keyratio.reading.feeding import TagCodes
 from keyratio.reading.options import Reading, check_contexts
 from keyratio.reading.records import Frequencies, python_chunks
-from keyratio.reading.source import NO_STAMP, Source
+from keyratio.reading.source import NO_STAT, Source
 from keyratio.reading.tabulating import Tabulator
 from keyratio.reading.understanding import SENTENCES, look_like_sentences
 from keyratio.settings import MAX_COUNT
 from keyratio.storage.draft import Draft, require_periods
+from keyratio.tracking.task import Work
 from keyratio.wording import warn
-from keyratio.writing.intake import Counted
-from keyratio.writing.removal import require_exact
-from keyratio.writing.tally import Entry
-from keyratio.writing.visits import Work
-from keyratio.writing.writer import Writer
 
 _KEYS_AT_ONCE = 20_000
 _FEW = 256  # documents, which are not worth a slab of their own
@@ -43,14 +43,14 @@ class Batch:
 
     def __init__(self, writer: Writer, period: str) -> None:
         self.committed, self._period = False, period
-        self._writer, self._intake = writer, writer.intake
-        self._tokens, self._maker = self._intake.workbench()
+        self._writer, self._pipeline = writer, writer.pipeline
+        self._tokens, self._maker = self._pipeline.new_buffers()
         self._sign = 1  # of what the token buffer holds
         self._weighted: dict[int, Tokens] = {}  # by power of two, so that any weights share a few buffers
-        self._limit = self._intake.weight_limit
+        self._limit = self._pipeline.weight_limit
         self._tag_codes: dict[str, TagCodes] = {}
         self._lock = threading.RLock()
-        self._unchecked = 8 if self._intake.settings.ngrams[1] > 1 else 0  # documents that may be lists of sentences
+        self._unchecked = 8 if self._pipeline.settings.ngrams[1] > 1 else 0  # documents that may be lists of sentences
         self._unusable, self._flushes = "", 0
         self._checkpoints: Checkpoints | None = None
 
@@ -115,21 +115,21 @@ class Batch:
         self, documents: Iterable[Any], shared: tuple[str, ...], labels: Iterable[Any] | None, sign: int
     ) -> None:
         self._require_usable()
-        source, failures = Source("", Reading(shared), "", NO_STAMP), []
+        source, failures = Source("", Reading(shared), "", NO_STAT), []
 
         def work() -> Iterator[Work]:
             try:
-                for chunk in python_chunks(documents, labels, 3 * self._intake.chunk_size):
+                for chunk in python_chunks(documents, labels, 3 * self._pipeline.chunk_size):
                     yield from [Work(source, chunk, sign)] * bool(chunk.load)
             except Exception as error:  # the documents before it are still on their way
                 failures.append(error)
 
-        with closing(self._intake.count(work())) as outcomes, self._in_parts():
+        with closing(self._pipeline.count(work())) as outcomes, self._in_parts():
             for counted in outcomes:
                 assert isinstance(counted, Counted)
                 with self._lock:
                     self._flush(counted.entries)
-                for note in self._intake.understood.see(counted.sample):
+                for note in self._pipeline.understood.see(counted.sample):
                     warn(note)
                 if counted.error:
                     if counted.is_torn:
@@ -149,7 +149,7 @@ class Batch:
             raise unequal_tags(len(words), len(marks))
         with self._lock:
             self._switch_to(1)
-            codes = self._tag_codes.setdefault(contexts, TagCodes(self._intake.label_ids, contexts))
+            codes = self._tag_codes.setdefault(contexts, TagCodes(self._pipeline.label_ids, contexts))
             if feeding.add_tagged(self._tokens, words, [codes[str(tag)] for tag in marks], labels) > self._limit:
                 self._flush()
 
@@ -161,7 +161,7 @@ class Batch:
     ) -> None:
         """Add counts by key. `total` includes keys that are not listed; give one by order for several orders."""
         labels = label_names(label)
-        tabulator = Tabulator(self._intake.settings, labels)
+        tabulator = Tabulator(self._pipeline.settings, labels)
         with self._lock, self._in_parts():
             pairs = iter(counts.items() if hasattr(counts, "items") else counts)
             while some := list(islice(pairs, _KEYS_AT_ONCE)):
@@ -187,12 +187,12 @@ class Batch:
             return
         for power in (1 << bit for bit in range(whole.bit_length()) if whole >> bit & 1):
             if power not in self._weighted:
-                self._weighted[power] = self._intake.settings.new_tokens(self._intake.label_ids)
+                self._weighted[power] = self._pipeline.settings.new_tokens(self._pipeline.label_ids)
             if self._weighted[power].add(document, labels) * len(self._weighted) > 2 * self._limit:
                 self._flush()
 
     def _add_frequencies(self, listed: Frequencies) -> None:
-        self._flush([Entry.of_frequencies(listed, self._intake.label_ids)])
+        self._flush([Entry.of_frequencies(listed, self._pipeline.label_ids)])
 
     def _switch_to(self, sign: int) -> None:
         self._require_usable()
@@ -229,8 +229,8 @@ class Batch:
         self._require_usable()
         self._unusable = "an earlier write failed"
         buffers = [*self._weighted.items(), (self._sign, self._tokens)]
-        entries = entries or [self._intake.entry(tokens, self._maker, weight) for weight, tokens in buffers]
-        self._writer.add(entry._replace(period=self._period) for entry in entries)
+        entries = entries or [self._pipeline.entry(tokens, self._maker, weight) for weight, tokens in buffers]
+        self._writer.add([entry._replace(period=self._period) for entry in entries])
         self._flushes += 1
         self._unusable = ""
 

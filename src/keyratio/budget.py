@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from keyratio.errors import UsageError
-from keyratio.system import usable_cores
+from keyratio.system.platform import usable_cores
 
 MB = 1 << 20
 DEFAULT_MEMORY = "256MB"

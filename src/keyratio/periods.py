@@ -11,6 +11,11 @@ from keyratio.errors import UsageError
 NO_PERIOD = ""
 MAX_PERIOD_LENGTH = 200
 UNITS = {"hour": 13, "day": 10, "month": 7}  # how much of an ISO 8601 time names each
+_DATED = re.compile(
+    r"[2-9]\d{3}-(0[1-9]|1[0-2])(-[0-3]\d([T ][0-2]\d)?)?(?!\d)"  # 2027-01, 2027-01-31 or 2027-01-31T05
+    r"|[2-9]\d{3}(0[1-9]|1[0-2])[0-3]\d(T?[0-2]\d)?(?!\d)"  # 20270131 or 2027013105
+    r"|2\d{3}(?=$|-[QW])"  # 2027, 2027-Q1 or 2027-W05
+)
 
 Period = str | datetime.date
 During = Period | tuple[Period | None, Period | None]
@@ -27,6 +32,13 @@ def period_name(period: object) -> str:
 
 def current_period(per: str) -> str:
     return datetime.datetime.now(datetime.UTC).isoformat()[: UNITS[per]]
+
+
+def begun(names: Iterable[str]) -> list[str]:
+    """In order, but for those that start more than a day from now, which a wrong clock has made."""
+    tomorrow = (datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=1)).strftime("%Y%m%d%H")
+    starts = ((name, _DATED.match(name)) for name in names)
+    return sorted(name for name, date in starts if not date or re.sub(r"\D", "", date[0]) <= tomorrow)
 
 
 def ends_of(during: During) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from keyratio import system
+from keyratio.system import platform
 
 _SCRATCH = re.compile(r"\.keyratio-[0-9a-f]{16}\.tmp")
 
@@ -18,8 +18,8 @@ def sweep(parent: Path) -> None:
     """Delete the scratch folders of jobs that were killed. A running job holds its folder's lock."""
     with suppress(OSError):
         for name in filter(_SCRATCH.fullmatch, os.listdir(parent)):
-            with suppress(OSError), system.descriptor(parent / name, os.O_DIRECTORY | os.O_NOFOLLOW) as folder:
-                if system.lock(folder, wait=False):
+            with suppress(OSError), platform.descriptor(parent / name, os.O_DIRECTORY | os.O_NOFOLLOW) as folder:
+                if platform.lock(folder, wait=False):
                     _delete(parent / name)
 
 
@@ -45,7 +45,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         except FileNotFoundError:  # another job swept it before it was locked
             continue
         try:
-            if system.lock(opened) and folder.exists():
+            if platform.lock(opened) and folder.exists():
                 yield folder
                 return
         finally:
@@ -55,11 +55,11 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 def put_in_place(made: Path, out: Path) -> None:
     """Move a finished file or folder to `out`, durably. It takes the owner and mode of what it replaces."""
-    system.sync(made)
+    platform.sync(made)
     if out.exists():
-        system.copy_access(out.stat(), made)
+        platform.copy_access(out.stat(), made)
     os.replace(made, out)
-    system.sync(out.parent)
+    platform.sync(out.parent)
 
 
 def keep_private(made: Path, like: Path) -> None:

@@ -29,12 +29,12 @@ from keyratio.storage.snapshot import Snapshot
 if TYPE_CHECKING:
     from keyratio.batch import Batch
     from keyratio.checkpoints import Checkpoint
-    from keyratio.reading.finding import Paths
+    from keyratio.ingest.report import Progress
+    from keyratio.ingest.results import Added, Removed
+    from keyratio.ingest.writer import Writer
+    from keyratio.reading.discovery import Paths
     from keyratio.reading.options import AddOptions
-    from keyratio.writing.bookmarks import CountedFile
-    from keyratio.writing.ingestion import Added, Progress
-    from keyratio.writing.removal import Removed
-    from keyratio.writing.writer import Writer
+    from keyratio.tracking.inventory import CountedFile
 
 Result = TypeVar("Result")
 
@@ -97,7 +97,7 @@ class Store(Asking):
         self._state, self._budget = State.of(connection, budget), budget
         self._writer: Writer | None = None
         if connection.writable:
-            from keyratio.writing import writer
+            from keyratio.ingest import writer
 
             self._writer = writer.Writer(connection, budget)
             _writers.add(self)
@@ -160,9 +160,9 @@ class Store(Asking):
 
     def files(self) -> list[CountedFile]:
         """The files that the store has counted, in order of path."""
-        from keyratio.writing.bookmarks import counted_files
+        from keyratio.tracking.inventory import counted_files
 
-        return self._connection.read(counted_files)
+        return list(counted_files(self._connection))
 
     def info(self) -> Info:
         return describe(self._connection)
@@ -182,6 +182,8 @@ class Store(Asking):
         *,
         again: bool = False,
         if_rewritten: str = "refuse",
+        if_copy: str = "refuse",
+        change_options: bool = False,
         dry_run: bool = False,
         interval: float | None = None,
         progress: Progress | None = None,
@@ -192,29 +194,30 @@ class Store(Asking):
         """Count what is new in files, folders or "-", committing every `interval` seconds.
 
         By default that is 5, or ten times what the last commit took if that is longer.
-        `again` counts them from the start. `if_rewritten="new"` counts a file that was edited as a new one.
+        `again` counts them from the start. A file that was rewritten, may be a copy, or was counted with other
+        options is refused, unless `if_rewritten`, `if_copy` or `change_options` says what to do; see docs/files.md.
         `dry_run` reads them and changes nothing. `progress` gets the bytes done and the bytes in all. Setting
         `stop` ends the run at a commit. If a file fails, the others are counted before InputError is raised.
         `keep` drops all but that many of the newest periods.
         """
-        from keyratio.reading.finding import find_sources
+        from keyratio.ingest.ingestion import Ingestion
+        from keyratio.ingest.writer import Writer
         from keyratio.reading.options import AddOptions, Reading
-        from keyratio.writing.ingestion import Added, Ingestion
-        from keyratio.writing.writer import Writer
+        from keyratio.tracking.identity import Policy
 
-        writer, added = Writer(self._connection, self._budget, dry=True) if dry_run else writer_of(self), Added()
-        sources = find_sources(paths, Reading.of(label, options, AddOptions), added.failed)
-        ingestion = Ingestion(writer, added, interval and non_negative(interval, "interval"), progress, stop, keep)
-        return ingestion.run(sources, again=again, if_rewritten=if_rewritten)
+        writer = Writer(self._connection, self._budget, dry=True) if dry_run else writer_of(self)
+        policy = Policy(again, if_rewritten, if_copy, change_options)
+        ingestion = Ingestion(writer, policy, interval and non_negative(interval, "interval"), progress, stop, keep)
+        return ingestion.add(paths, Reading.of(label, options, AddOptions))
 
     def remove_files(self, paths: Paths, *, encoding: str = "utf-8") -> Removed:
         """Take back what files added, with the options that they were counted with, in one commit.
 
         `encoding` is needed only for a file that 0.1.0 counted, which did not save it.
         """
-        from keyratio.reading.finding import find_sources
+        from keyratio.ingest.retention import remove_files
+        from keyratio.reading.discovery import find_sources
         from keyratio.reading.options import Reading
-        from keyratio.writing.removal import remove_files
 
         return remove_files(writer_of(self), find_sources(paths, Reading.of(None, {"encoding": encoding})))
 
@@ -222,8 +225,7 @@ class Store(Asking):
         self, *, period: Period | None = None, before: Period | None = None, label: Label | None = None
     ) -> list[str]:
         """Forget a period, all those before a name, or a label, in one commit. Return the periods that went."""
-        from keyratio.writing.removal import require_exact
-        from keyratio.writing.retention import forget
+        from keyratio.ingest.retention import forget, require_exact
 
         if [period, before, label].count(None) != 2:
             raise UsageError("say what to drop with one of period, before and label")
@@ -231,8 +233,8 @@ class Store(Asking):
             require_exact(self._connection.manifest())
             labels = [] if label is None else [self._ask(lambda view, _: view.label_names[view.label_id(label)])]
             names = [] if before is None else [name for name in self.periods if name < period_name(before)]
-            if period is not None and not (names := [name for name in self.periods if name == period_name(period)]):
-                raise UsageError(f"{self.path} has no period {period!r}; `keyratio info` lists those it has")
+            if period is not None:
+                names = [name for name in self.periods if name == period_name(period)]
             forget(writer, names, labels)
         return names
 

@@ -42,6 +42,6 @@ def main() -> None:
         command(prog_name="keyratio")
     except (keyratio.Error, OSError) as error:
         failures = getattr(error, "added", None)
-        for message in failures.failed.values() if failures else [error]:
+        for _, message in failures.by_path["failed"] if failures else [("", error)]:
             say(f"error: {message}")
         sys.exit(1)

@@ -7,8 +7,8 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,14 +16,15 @@ import click
 import keyratio
 from keyratio.cli import options
 from keyratio.cli.helping import command
-from keyratio.cli.output import progress_bar, say, show_record, size, skipping
+from keyratio.cli.output import progress_bar, say, show_text, size, skipping
+from keyratio.formatting.cells import json_text
 from keyratio.reading.options import AddOptions, Reading
 from keyratio.settings import take
 from keyratio.wording import counted
 
 if TYPE_CHECKING:
+    from keyratio.ingest.results import Added
     from keyratio.reading.understanding import Kind
-    from keyratio.writing.ingestion import Added
 
 _LISTED_FILES = 10
 _LISTED_LABELS = 8
@@ -81,28 +82,56 @@ def _describe(kind: Kind) -> str:
 
 
 def _report(store: keyratio.Store, added: Added, started: float, dry_run: bool) -> None:
-    copy = "{}: a copy of {}, so only what is new in it counts; --again counts it whole"
-    _say_some((copy.format(*pair) for pair in added.copies.items()), "that are copies")
-    unchanged = (path for path in added.already_counted if path not in added.copies and path not in added.waiting)
-    _say_some((f"{path}: already counted, so skipped; --again counts it anew" for path in unchanged), "already counted")
-    _say_some((f"{path}: {why}; the rest waits for a later run" for path, why in added.waiting.items()), "that wait")
+    files, known, waiting = (added.by_path[name] for name in ("files", "already_counted", "waiting"))
+    copy = "{}: a copy of {}, so only what is new in it counts"
+    _say_some((copy.format(*pair) for pair in added.by_path["copies"]), "that are copies")
+    _say_some((f"{path}: {why}; the rest waits for a later run" for path, why in waiting), "that wait")
+    if added.identical:
+        say(f"{counted(added.identical, 'new file')} had the same bytes as another, and counted all the same.")
+    if added.replaced:
+        periods = ", ".join(added.replaced[:_LISTED_FILES]) + (", ..." if len(added.replaced) > _LISTED_FILES else "")
+        say(f"{'Would count' if dry_run else 'Counted'} {counted(len(added.replaced), 'period')} anew ({periods}).")
     if added.dropped:
         say(f"{'Would drop' if dry_run else 'Dropped'} the periods up to {added.dropped[-1]}.")
-    _say_some(added.notes, "with a note")
     for kind in added.kinds[:_LISTED_FILES]:
         say(_describe(kind))
         for record in kind.first if dry_run else []:
             say(f"  tokens {record['tokens']}, labels {record['labels']}")
-    formats = ", ".join(sorted(set(filter(None, added.files.values()))))
-    work = f"{counted(added.ngrams, 'n-gram')} from {counted(len(added.files), 'file')}" + f" ({formats})" * bool(
-        formats
-    )
+    work = f"{counted(added.ngrams, 'n-gram')} from {counted(len(files), 'file')}"
+    if formats := sorted({format for _, format in files if format}):
+        work += f" ({', '.join(formats)})"
+    skipped = skipping(added.bad_records, added.unmatched)
+    if known:
+        skipped += f", with nothing new in {counted(len(known), 'other file')}"
     if dry_run:
-        _say_some((f"{path}: would be read as {format}" for path, format in added.files.items()), "to read")
-        say(f"Would add {work}{skipping(added.bad_records, added.unmatched)}; nothing was changed.")
-    elif added.ngrams or added.files or added.already_counted or not added.failed:
-        seconds = f"{time.monotonic() - started:.1f} s{skipping(added.bad_records, added.unmatched)}"
-        say(f"{'Stopped at a commit. ' * added.stopped}Added {work} in {seconds}; {_state_of(store)}")
+        _say_some((f"{path}: would be read as {format}" for path, format in files), "to read")
+        say(f"Would add {work}{skipped}; nothing was changed.")
+    elif added.ngrams or files or added.stopped or added.replaced:
+        stopped = "Stopped at a commit. " if added.stopped else ""
+        say(f"{stopped}Added {work} in {time.monotonic() - started:.1f} s{skipped}; {_state_of(store)}")
+    elif known:
+        say(f"Nothing new in {counted(len(known), 'file')}, already counted; {_state_of(store)}")
+    elif not (waiting or added.by_path["failed"]):
+        say(f"There are no files to count; {_state_of(store)}")
+
+
+def _show_json(added: Added) -> None:
+    """The lists of files are written as they are read, since they may be long."""
+
+    def pieces() -> Iterator[str]:
+        small = {field.name: getattr(added, field.name) for field in fields(added) if field.name != "by_path"}
+        yield json_text(small | {"kinds": list(map(asdict, added.kinds))}).removesuffix("}")
+        for name in ("files", "copies", "waiting", "failed"):
+            yield f', "{name}": {{'
+            for at, (path, detail) in enumerate(added.by_path[name]):
+                yield f"{', ' if at else ''}{json_text(path)}: {json_text(detail)}"
+            yield "}"
+        yield ', "already_counted": ['
+        for at, path in enumerate(added.by_path["already_counted"]):
+            yield f"{', ' if at else ''}{json_text(path)}"
+        yield "]}\n"
+
+    show_text(pieces())
 
 
 @contextmanager
@@ -129,20 +158,35 @@ def _opened(store: str, dry_run: bool, chosen: dict[str, Any]) -> Iterator[keyra
 @click.option("--again", is_flag=True, help="Count the files from the start, even if they were counted before.")
 @click.option(
     "--if-rewritten",
-    type=click.Choice(["refuse", "new"]),
+    type=click.Choice(["refuse", "new", "replace"]),
     default="refuse",
     show_default=True,
-    help="What to do with a file that was edited since it was counted.",
+    help="If a file no longer holds what was counted: count it on top as a new file, or count its periods anew.",
 )
+@click.option(
+    "--if-copy",
+    type=click.Choice(["refuse", "skip", "count"]),
+    default="refuse",
+    show_default=True,
+    help="If a new file starts with all that a counted one held: skip that part, or count it whole.",
+)
+@click.option("--change-options", is_flag=True, help="Read what is new in known files with today's options.")
 @click.option("--dry-run", is_flag=True, help="Read the files and say what they would add, but change nothing.")
 @click.option(
     "--interval", type=float, metavar="SECONDS", help="Commit this often.  [default: 5, or more in a large store]"
 )
 @options.wait
 @options.scheduler
+@click.option("-q", "--quiet", is_flag=True, help="Print only problems.")
 @click.option("--json", "as_json", is_flag=True, help="Write what became of each file, as JSON.")
 def add(
-    store: str, files: tuple[str, ...], label: tuple[str, ...], scheduler: str | None, as_json: bool, **rest: Any
+    store: str,
+    files: tuple[str, ...],
+    label: tuple[str, ...],
+    scheduler: str | None,
+    quiet: bool,
+    as_json: bool,
+    **rest: Any,
 ) -> None:
     """Count files into STORE, creating it if need be.
 
@@ -152,13 +196,13 @@ def add(
     """
     import logging
 
-    from keyratio.reading.finding import require_any
+    from keyratio.reading.discovery import require_any
 
     logging.getLogger("keyratio").addHandler(logging.NullHandler())  # the report says it all
     started, chosen = time.monotonic(), options.given(rest)
     how = take(chosen, AddOptions)
     require_any(files, Reading.of(label, how, AddOptions))  # so that a mistake leaves no new store
-    how |= {name: chosen.pop(name, None) for name in ("again", "if_rewritten", "keep")}
+    how |= {name: chosen.pop(name, None) for name in ("again", "if_rewritten", "if_copy", "change_options", "keep")}
     dry_run, interval = chosen.pop("dry_run"), chosen.pop("interval", None)
     with _opened(store, dry_run, chosen) as opened, ExitStack() as until_reported:
         try:
@@ -170,14 +214,16 @@ def add(
                     "interval": interval,
                     "stop": until_reported.enter_context(_stop_on_signal()),
                 }
-                with progress_bar() as progress:
+                with nullcontext() if quiet else progress_bar() as progress:
                     added = opened.add_files(files, label, progress=progress, **how)
         except keyratio.InputError as error:
             if (added := error.added) is None:
                 raise
-        _report(opened, added, started, dry_run)
+        _say_some(added.notes, "with a note")
+        if not quiet:
+            _report(opened, added, started, dry_run)
         if as_json:
-            show_record(asdict(added))
+            _show_json(added)
         added.raise_failures()
 
 
@@ -196,8 +242,8 @@ def remove(store: str, files: tuple[str, ...], encoding: str, **rest: Any) -> No
     with keyratio.open(store, "c", **options.given(rest)) as opened:
         removed = opened.remove_files(files, encoding=encoding)
         shared = (
-            f"{path}: its counts stay, since {other} holds the same lines" for path, other in removed.copies.items()
+            f"{path}: its counts stay, since {other} holds the same lines" for path, other in removed.by_path["copies"]
         )
         _say_some(shared, "that are copies")
-        work = f"{counted(removed.ngrams, 'n-gram')} of {counted(len(removed.files), 'file')}"
+        work = f"{counted(removed.ngrams, 'n-gram')} of {counted(len(removed.by_path['files']), 'file')}"
         say(f"Took back {work}; {_state_of(opened)}")

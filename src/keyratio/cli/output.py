@@ -96,8 +96,12 @@ def show_listing(listing: Listing, as_json: bool, *, live: bool = False) -> None
 
 
 def show_record(record: dict[str, Any]) -> None:
+    show_text([json_text(record), "\n"])
+
+
+def show_text(pieces: Iterable[str]) -> None:
     with _quiet_pipe():
-        print(json_text(record))
+        sys.stdout.writelines(pieces)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from keyratio.cli.helping import command
 from keyratio.cli.output import on_terminal, open_to_ask, say, show, show_listing, show_record, size
 from keyratio.formatting.cells import from_cell
 from keyratio.formatting.listing import FORMATS
+from keyratio.store import connection_of
 from keyratio.wording import counted
 
 
@@ -76,9 +77,9 @@ def info(store: str, files: bool, as_json: bool) -> None:
     """Show a store's settings, size, labels and checkpoints."""
     with keyratio.open(store) as opened:
         if files:
-            from keyratio.writing.bookmarks import CountedFile
+            from keyratio.tracking.inventory import CountedFile, counted_files
 
-            return show(CountedFile._fields, opened.files(), as_json)
+            return show(CountedFile._fields, counted_files(connection_of(opened)), as_json)
         facts: dict[str, Any] = asdict(opened.info()) | {"checkpoints": dict(opened.checkpoints)}
     if as_json:
         return show_record(facts)

@@ -63,8 +63,9 @@ def drop(store: str, period: str | None, before: str | None, label: str | None, 
     with keyratio.open(store, "c", **options.given(rest)) as opened:
         dropped = opened.drop(period=period, before=before, label=label)
         left = counted(len(opened.periods), "period")
-    say(
-        f"Dropped the label {label!r}."
-        if label is not None
-        else f"Dropped {counted(len(dropped), 'period')}; the store has {left}."
-    )
+    if label is not None:
+        say(f"Dropped the label {label!r}.")
+    elif period is not None and not dropped:
+        say(f"The store has no period {period!r}, so nothing was dropped.")
+    else:
+        say(f"Dropped {counted(len(dropped), 'period')}; the store has {left}.")

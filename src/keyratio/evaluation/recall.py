@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from keyratio import estimators
 from keyratio.errors import InputError, UsageError
+from keyratio.ingest.shards import Share
 from keyratio.jobs.building import sources_of
 from keyratio.kernel.counting.merging import members
 from keyratio.kernel.counting.rows import TOTAL, Integers, Keys, totalled
@@ -21,14 +22,13 @@ from keyratio.querying.query import Query, Scores
 from keyratio.querying.ranking import Request, Scan
 from keyratio.querying.scored import Scored
 from keyratio.querying.view import View
-from keyratio.reading.finding import Paths
+from keyratio.reading.discovery import Paths
 from keyratio.reading.options import ReadOptions
 from keyratio.reading.source import Source
 from keyratio.reading.understanding import Understood
 from keyratio.storage.snapshot import Snapshot
 from keyratio.store import Store, read
-from keyratio.writing.planning import distinct_spans
-from keyratio.writing.shards import Share
+from keyratio.tracking.distinct import distinct_ranges
 
 DEFAULT_CUTOFF = 4000
 MAX_CUTOFF = 10_000_000
@@ -80,7 +80,7 @@ def _average_precision(scores: Scores, sizes: Scores, hits: Scores) -> float:
 
 def labelled_sources(files: Paths, label: Label, background: Paths, options: ReadOptions) -> list[Source]:
     """Files with no labels of their own carry `label`; background files carry none."""
-    main, others = sources_of(files, None, background, options)
+    main, others = map(list, sources_of(files, None, background, options))
     for at, source in enumerate(main):
         if source.pipe:
             raise InputError(f"{source.path}: a pipe cannot be read twice; save it to a file")
@@ -100,7 +100,7 @@ class HeldOut:
     @classmethod
     def read(cls, store: Store, label: Label, sources: Sequence[Source]) -> HeldOut:
         settings, budget = read(store, lambda view, _: (view.manifest.settings, view.budget))
-        share = Share(settings, budget, distinct_spans(sources, settings), 1)
+        share = Share(settings, budget, distinct_ranges(sources, settings), 1)
         shard, (remainders, labelled) = share.shard, share.part(0)
         Understood.of(shard.samples).require_used(sources)
         rows = totalled(remainders, labelled.without_text())

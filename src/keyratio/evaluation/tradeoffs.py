@@ -13,15 +13,16 @@ from keyratio.budget import DEFAULT_MEMORY, Budget
 from keyratio.errors import UsageError
 from keyratio.evaluation.measuring import in_child, median_seconds, retained_bytes
 from keyratio.evaluation.recall import DEFAULT_CUTOFF, HeldOut, Trial, labelled_sources
+from keyratio.ingest.ingestion import Ingestion
 from keyratio.jobs.building import Builder, BuildOptions
 from keyratio.labels import Label
-from keyratio.reading.finding import Paths
+from keyratio.reading.discovery import Paths
 from keyratio.reading.source import Source
+from keyratio.reading.source_list import SourceList
 from keyratio.replacing import scratch_folder
 from keyratio.settings import SMALLEST_SIZE, SettingOptions, Settings, non_negative, parse_size, take
 from keyratio.storage import copying
 from keyratio.store import Store, connection_of, open, writer_of
-from keyratio.writing.ingestion import Ingestion
 
 DEFAULT_THETAS = (0, 1, 2, 3, 4, 5, 9)
 DEFAULT_KEEP = 0.95
@@ -114,7 +115,7 @@ def trade_offs(
 def _count(path: Path, sources: Sequence[Source], settings: Settings, budget: Budget) -> None:
     choices: dict[str, Any] = vars(settings) | vars(budget)
     with open(path, "c", **choices) as store:
-        Ingestion(writer_of(store)).run(sources)
+        Ingestion(writer_of(store)).run(SourceList.of(sources))
 
 
 def _build(path: Path, sources: Sequence[Source], settings: Settings, budget: Budget) -> None:

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from keyratio.columns import Text
 from keyratio.errors import InputError, UsageError
+from keyratio.ingest.report import Gauge, Progress
 from keyratio.kernel.counting.rows import TOTAL, Rows, totalled
 from keyratio.kernel.text.tokens import SPLIT_HERE
 from keyratio.querying.ranking import RankOptions, Request, Scan, check_k
 from keyratio.querying.results import Ranking
 from keyratio.querying.view import View
-from keyratio.reading.finding import Paths, find_sources
+from keyratio.reading.discovery import Paths, find_sources
 from keyratio.reading.options import Reading, ReadOptions
 from keyratio.reading.understanding import Understood, foreign_keys_note
 from keyratio.replacing import scratch_folder
@@ -26,9 +28,9 @@ from keyratio.storage.contributions import Contribution, Step
 from keyratio.storage.manifest import LABELLED, REMAINDERS
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.store import Store, connection_of, open, read, writer_of
+from keyratio.system.scratch import Spool
+from keyratio.tracking.distinct import distinct_ranges
 from keyratio.wording import counted, warn
-from keyratio.writing.ingestion import Gauge, Progress
-from keyratio.writing.planning import distinct_spans
 
 _COMMONEST = 1000  # keys of each side, whose rates a plot shows behind the typical ones
 
@@ -76,24 +78,23 @@ def compare(
                 options = _with_settings_of(sides[label], options)
             else:
                 sides[label] = find_sources(side, Reading.of(label, own | {"label_field": "", "contexts": "none"}))
-        sources = [source for side in sides.values() if isinstance(side, list) for source in side]
+        sources = Spool(source for side in sides.values() if not isinstance(side, Store) for source in side)
         if (reading and not sources) or (b_options and isinstance(sides["b"], Store)):
             raise UsageError(
                 f"a store is not read as a file, so it has no use for {min(b_options or reading)}; leave that out"
             )
-        gauge.all_bytes = sum(source.stamp.size for source in sources)
+        gauge.all_bytes = sum(source.stat.size for source in sources)
 
         def count(store: Store, label: str) -> str:
             if isinstance(side := sides[label], Store):
                 return _absorb(store, side, label)
             with (writer := writer_of(store)).turn():
-                writer.intake.understood = understood
-                writer.intake.make_room_for(len(sources))
-                writer.intake.read(distinct_spans(side, writer.intake.settings), gauge.see)
+                writer.pipeline.understood = understood
+                writer.pipeline.read(distinct_ranges(side, writer.pipeline.settings), gauge.see)
                 writer.commit()
             if label == "b" or not writer.ngrams or isinstance(sides["b"], Store):
                 understood.require_used(sources if writer.ngrams else side)
-            return ", ".join(source.path for source in side[:3])
+            return ", ".join(source.path for source in islice(side, 3))
 
         return _compare(count, k, options, understood)
 
@@ -124,7 +125,7 @@ def _with_settings_of(store: Store, options: dict[str, Any]) -> dict[str, Any]:
 def _absorb(store: Store, source: Store, label: str) -> str:
     """All that the source has counted goes under the label."""
     with (writer := writer_of(store)).turn(), connection_of(source).snapshot() as snapshot:
-        number, manifest = writer.intake.label_ids[label], snapshot.manifest
+        number, manifest = writer.pipeline.label_ids[label], snapshot.manifest
 
         def load(low: int, high: int) -> tuple[Rows, Rows]:
             rows = totalled(*snapshot.of(manifest).ledger(low, high))

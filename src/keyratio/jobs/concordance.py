@@ -20,7 +20,7 @@ from keyratio.kernel.text.feeding import MORE_TEXT, TOKEN
 from keyratio.kernel.text.keys import spell_key
 from keyratio.querying.documents import Documents, Walk, unlabelled_sources
 from keyratio.querying.ranking import check_k
-from keyratio.reading.finding import Paths
+from keyratio.reading.discovery import Paths
 from keyratio.reading.records import Records
 from keyratio.settings import SettingOptions, Settings, parse_size, take
 from keyratio.storage.connection import StrPath

@@ -10,21 +10,23 @@ from typing import Any
 
 from keyratio.budget import DEFAULT_MEMORY, Budget
 from keyratio.errors import UsageError
+from keyratio.ingest.shards import Relabelling, Shard
 from keyratio.kernel.counting.rows import Rows
 from keyratio.labels import LabelIds
 from keyratio.settings import parse_size
 from keyratio.storage import copying
+from keyratio.storage.bookmark_blocks import BookmarkChanges
 from keyratio.storage.checking import check_in_child
 from keyratio.storage.connection import Connection, StrPath, explained, resolve
 from keyratio.storage.contributions import Contribution, Step
 from keyratio.storage.creation import new_store
 from keyratio.storage.draft import Draft
-from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, REMAINDERS, Manifest
+from keyratio.storage.manifest import CHECKPOINTS, LABELLED, REMAINDERS, Manifest
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.store import Store, connection_of
-from keyratio.writing.bookmarks import bookmarks_in
-from keyratio.writing.overlaps import JointBookmarks
-from keyratio.writing.shards import Relabelling, Shard
+from keyratio.tracking.bookmark_log import records_in
+from keyratio.tracking.catalog import Catalog
+from keyratio.tracking.overlap import require_apart
 
 
 def merge(
@@ -48,7 +50,7 @@ def merge(
         snapshots = [held.enter_context(connection.snapshot()) for connection in connections]
         manifests = [snapshot.manifest for snapshot in snapshots]
         _require_mergeable(paths, manifests)  # again, now that they cannot change
-        notes = _joint_notes(paths, snapshots)
+        checkpoints, bookmarks = _joint_checkpoints(paths, snapshots), _joint_bookmarks(paths, snapshots)
         ids, names = LabelIds({}), sorted({name for manifest in manifests for name in manifest.periods})
 
         def joined(books: Sequence[tuple[Path, Snapshot]]) -> Contribution:
@@ -68,7 +70,11 @@ def merge(
         wholes, draft = list(zip(paths, snapshots, strict=True)), Draft(target, budget)
         draft.manifest.origins = [origin for manifest in manifests for origin in manifest.origins]
         draft.absorb(joined(wholes)._replace(periods=((name, joined(during(name))) for name in names)))
-        draft.publish(notes)
+        for manifest in manifests:
+            for name in manifest.periods:
+                if name in draft.manifest.periods and not manifest.is_from_files(name):
+                    draft.manifest.set_from_files(name, False)
+        draft.publish({CHECKPOINTS: checkpoints}, bookmarks)
 
 
 def _fetched(path: Path, snapshot: Snapshot, bounds: tuple[int, int]) -> tuple[Rows, Callable[[], Rows]]:
@@ -104,21 +110,28 @@ def _require_mergeable(paths: Sequence[Path], manifests: Sequence[Manifest]) -> 
             holders[mark] = path
 
 
-def _joint_notes(paths: Sequence[Path], snapshots: Sequence[Snapshot]) -> Mapping[str, Mapping[str, Any]]:
+def _joint_checkpoints(paths: Sequence[Path], snapshots: Sequence[Snapshot]) -> Mapping[str, Any]:
     checkpoints: dict[str, Any] = {}
-    files = JointBookmarks()
     for path, snapshot in zip(paths, snapshots, strict=True):
         with explained(path):
             own_checkpoints = snapshot.checkpoints()
-            files.add_store(path, bookmarks_in(snapshot))
         for name, value in own_checkpoints.items():
             if checkpoints.setdefault(name, value) != value:
                 raise UsageError(
                     f"the checkpoint {name!r} is {value!r} in {path} and {checkpoints[name]!r} in an earlier "
                     "store; delete one in a batch, or give each shard's checkpoints their own names"
                 )
-    files.require_none_moved()
-    return {CHECKPOINTS: checkpoints, FILES: files}
+    return checkpoints
+
+
+def _joint_bookmarks(paths: Sequence[Path], snapshots: Sequence[Snapshot]) -> BookmarkChanges:
+    joint = Catalog()
+    for path, snapshot in zip(paths, snapshots, strict=True):
+        with explained(path):
+            (own := Catalog()).add(records_in(snapshot))
+        require_apart(own, path, joint)
+        joint.add(own.records())
+    return BookmarkChanges(joint.records(), are_all=True)
 
 
 def compact(path: StrPath, *, memory: int | str = DEFAULT_MEMORY) -> None:

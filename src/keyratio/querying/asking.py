@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from keyratio.querying.ranking import RankOptions
     from keyratio.querying.results import Ranking
     from keyratio.querying.scoring import Classifying, Evidence, Scoring
-    from keyratio.reading.finding import Paths
+    from keyratio.reading.discovery import Paths
 
 Result = TypeVar("Result")
 

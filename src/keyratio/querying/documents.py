@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,11 +10,12 @@ from keyratio.budget import Budget
 from keyratio.errors import InputError
 from keyratio.kernel.counting.rows import Integers
 from keyratio.kernel.text.tokens import Tokens
+from keyratio.reading.discovery import Paths, find_sources
 from keyratio.reading.feeding import Feed
-from keyratio.reading.finding import Paths, find_sources
 from keyratio.reading.options import Reading
 from keyratio.reading.records import Chunk, Records, python_chunks
-from keyratio.reading.source import NO_STAMP, Source, located
+from keyratio.reading.source import NO_STAT, Source, located
+from keyratio.reading.source_list import SourceList
 from keyratio.reading.understanding import Understood
 from keyratio.settings import Settings
 from keyratio.threads import in_order
@@ -22,7 +23,7 @@ from keyratio.wording import counted, warn
 
 Result = TypeVar("Result")
 
-_PYTHON = Source("", Reading(), "", NO_STAMP)
+_PYTHON = Source("", Reading(), "", NO_STAT)
 
 
 class Documents(NamedTuple):
@@ -39,7 +40,7 @@ class _AnyLabel(dict[str, int]):
         return 1
 
 
-def unlabelled_sources(paths: Paths, options: dict[str, Any]) -> list[Source]:
+def unlabelled_sources(paths: Paths, options: dict[str, Any]) -> SourceList:
     return find_sources(paths, Reading.of(None, {"label_field": "", "contexts": "none"} | options))
 
 
@@ -57,14 +58,14 @@ class Walk:
         chunks = ((_PYTHON, chunk) for chunk in python_chunks(texts, None, 2 * self._size) if chunk.load)
         return [result for result in self._over(chunks, work) if result is not None]
 
-    def over_files(self, sources: Sequence[Source], work: Callable[[Documents], Result]) -> Iterator[Result | None]:
+    def over_files(self, sources: Iterable[Source], work: Callable[[Documents], Result]) -> Iterator[Result | None]:
         """None is a pause in a pipe."""
         yield from self._over(self._chunks(sources), work)
         self._understood.require_used(sources)
         if self._understood.unmatched:
             warn(f"skipped {counted(self._understood.unmatched, 'line')} that --pattern does not match")
 
-    def _chunks(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Chunk] | None]:
+    def _chunks(self, sources: Iterable[Source]) -> Iterator[tuple[Source, Chunk] | None]:
         for source in sources:
             with source.open(self._settings, self._size, whole_records=True) as reader:
                 yield from (chunk and (source, chunk) for chunk in reader.chunks() if chunk is None or chunk.load)

@@ -161,7 +161,7 @@ class Scan:
 
 def trending(request: Request, k: int | None, during: During | None, view: View, whole: Snapshot) -> Ranking:
     view.label_id(request.query.label)
-    window, part = view.during(whole, view.periods_in(None)[-1] if during is None else during)
+    window, part = view.during(whole, view.newest_period() if during is None else during)
     if label_name(request.query.label) not in window.manifest.labels:
         none = np.empty(0, np.int64)
         return RowShape(None, (none, none, False) if request.stats else None).ranking(Scored.joined([]))

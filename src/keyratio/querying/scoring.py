@@ -22,7 +22,7 @@ from keyratio.querying.query import Query, Scores
 from keyratio.querying.ranking import check_k
 from keyratio.querying.view import View
 from keyratio.querying.weighing import SHORTNESS, Classifier, Scorer, rows_in
-from keyratio.reading.finding import Paths
+from keyratio.reading.discovery import Paths
 from keyratio.storage.snapshot import Snapshot
 
 Opener = Callable[[Callable[[View, Snapshot], Any]], Any]  # runs a function on the last commit

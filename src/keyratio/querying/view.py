@@ -83,6 +83,13 @@ class View:
             return f"{self.name} is frozen, and has no periods; ask the live store, or freeze it with --during"
         return f"{self.name} has no periods; count into some with --per, --period or batch(period=...)"
 
+    def newest_period(self) -> str:
+        if not (names := periods.begun(self.periods_in(None))):
+            raise UsageError(
+                f"every period of {self.name} lies in the future; check the clock, or name one with --during"
+            )
+        return names[-1]
+
     def periods_in(self, during: During | None) -> list[str]:
         first, last = ("", "") if during is None else periods.ends_of(during)
         if not (names := periods.between(self.manifest.periods, first, last)):

@@ -27,6 +27,10 @@ _NOT_CONTROLS = bytes([*range(32, 256), *b"\t\n\r\f\x1b"])
 _LEAVE_OUT = "or leave it out with --exclude"
 
 
+def is_binary(start: bytes) -> bool:
+    return bool(_ANY_BINARY.match(start))
+
+
 def refuse_binary(start: bytes) -> None:
     """Judge the bytes before any encoding is applied."""
     if match := _ANY_BINARY.match(start):
@@ -36,6 +40,8 @@ def refuse_binary(start: bytes) -> None:
 
 def refuse_controls(head: bytes) -> None:
     controls = head[:4096].translate(None, _NOT_CONTROLS)
+    if not controls or head.startswith(COLUMNAR_MAGICS):
+        return
     if 8 * controls.count(0) > min(len(head), 4096) and (
         head[:2] in (b"\xff\xfe", b"\xfe\xff") or len(set(controls)) < 8
     ):

@@ -51,6 +51,10 @@ def file_blocks(file: Any, size: int, limit: int | None) -> Blocks:
         yield block
 
 
+def may_be_compressed(start: bytes) -> bool:
+    return start.startswith(_MAGICS) or start[:11] in _STARTS_OF_MAGICS
+
+
 def decompressor_for(blocks: Blocks, name: str) -> tuple[bytes, Callable[[], Any] | None]:
     """The first bytes, and what they call for."""
     head = b""

@@ -62,12 +62,14 @@ def _format(packed: bytes, reading: Reading) -> Format:
     return _class_of(dialect["format"])(dialect, reading)
 
 
-def decide(head: bytes, name: str, reading: Reading, format: str | None = None) -> Dialect:
-    """A BadRecord refuses the file."""
+def decide(head: bytes, name: str, reading: Reading, known: Dialect | None = None) -> Dialect:
+    """A BadRecord refuses the file. Format 1 knew only a file's format."""
+    if known and "start" in known:
+        return known
     if len(head) == HEAD_BYTES:
         head = head[: last_line_end(head) or None]
     skipped, head = len(_BOM) * head.startswith(_BOM), head.removeprefix(_BOM)
-    format = format or _choose_format(head, name, reading)
+    format = known["format"] if known else _choose_format(head, name, reading)
     if reading.total is not None and format != "counts":
         raise BadRecord("--total is for a table of counts; add --format counts")
     if reading.where and format in ("text", "conll", "counts", "fasttext"):

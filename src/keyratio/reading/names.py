@@ -8,8 +8,9 @@ from functools import lru_cache
 from keyratio.reading.decoding import COMPRESSED_NAME
 
 _DATE = r"\d{4}[-_.]?\d\d(?:[-_.T]?\d+)*"
-_ROTATED = re.compile(rf"(?P<stem>.+?)(?:\.\d{{1,4}}|[-_.]{_DATE})+(?P<suffix>\.[A-Za-z]\w*)?", re.DOTALL)
-_BACKUP = re.compile(r"(?:~|\.(?:bak|backup|orig|save))$", re.IGNORECASE)
+_ROTATED = re.compile(rf"(?P<stem>.+?)(?P<turn>(?:\.\d{{1,4}}|[-_.]{_DATE})+)(?P<suffix>\.[A-Za-z]\w*)?", re.DOTALL)
+_MAY_BE_ROTATED = re.compile(r"\.\d|[-_]\d{4}")  # quick to rule out
+_BACKUP = re.compile(r"(?<=.)(?:\.~\d+~|~|\.(?:bak|backup|old|orig|save))$", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[\W_]")
 
 
@@ -18,19 +19,26 @@ def uncompressed(name: str) -> str:
     return COMPRESSED_NAME.sub("", name)
 
 
-@lru_cache(1 << 12)
+@lru_cache(16)
+def _parts(name: str) -> tuple[str, str]:
+    name = uncompressed(name)
+    match = _MAY_BE_ROTATED.search(name) and _ROTATED.fullmatch(name)
+    return (match["stem"] + (match["suffix"] or ""), match["turn"]) if match else (name, "")
+
+
 def live_name(name: str) -> str:
     """app.log, for app.log.2.gz, app.log-20270101 and app.2027-01-01.log alike."""
-    match = _ROTATED.fullmatch(name := uncompressed(name))
-    return match["stem"] + (match["suffix"] or "") if match else name
+    return _parts(name)[0]
 
 
 def is_rotated(name: str) -> bool:
-    return live_name(name) != uncompressed(name)
+    return bool(_parts(name)[1]) and not is_backup(name)
 
 
-def is_dated(name: str) -> bool:
-    return bool(re.search(_DATE, name))
+def rotation_number(name: str) -> int | None:
+    """2, for app.log.2.gz. A dated name has none."""
+    number = _parts(name)[1].removeprefix(".")
+    return int(number) if number.isdecimal() and len(number) <= 4 else None
 
 
 def is_backup(name: str) -> bool:
@@ -39,8 +47,19 @@ def is_backup(name: str) -> bool:
 
 
 @lru_cache(16)
+def without_backup_suffix(name: str) -> str:
+    return _BACKUP.sub("", name)
+
+
+def stem(name: str) -> str:
+    """What a file's name has in common with those of its rotations, backups and compressed copies."""
+    return live_name(without_backup_suffix(name))
+
+
+@lru_cache(16)
 def originals(name: str) -> tuple[str, ...]:
-    """The names that this one extends. `job.err` does not extend `job`, but `job.1` and `job.gz` do."""
-    starts = [name[: match.start()] for match in _SEPARATOR.finditer(name, 1)]
-    plainly = (live_name(name), uncompressed(name), _BACKUP.sub("", name))
-    return tuple(start for start in starts if "." in start or start in plainly)
+    """The names that this one is made from, the nearest first. `job.gz` is made from `job`, but `job.err` is not."""
+    nearest = [without_backup_suffix(name), uncompressed(name), live_name(name)]
+    if (dot := name.find(".", 1)) > 0:
+        nearest += reversed([name[: match.start()] for match in _SEPARATOR.finditer(name, dot + 1)])
+    return tuple(other for other in dict.fromkeys(nearest) if other != name)

@@ -19,7 +19,7 @@ FORMATS = ("text", "conll", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "
 UNITS = ("line", "paragraph", "file")
 CONTEXTS = ("left", "right", "both", "none")
 
-_UNSAVED = ("skip_bad", "include", "exclude", "period", "dropped_periods", "dropped_labels")
+_UNSAVED = ("skip_bad", "include", "exclude", "period", "only_periods", "dropped_periods", "dropped_labels")
 
 # The usual names of fields, tried in order.
 TEXT_NAMES = ("text", "tokens")
@@ -109,6 +109,7 @@ class Reading:
     per: str | None = None
     time_field: str | None = None
     time_format: str | None = None
+    only_periods: tuple[str, ...] = ()  # when some are counted anew
     dropped_periods: tuple[str, ...] = ()  # what is not taken back, since the store has forgotten it
     dropped_labels: tuple[str, ...] = ()
 
@@ -238,6 +239,9 @@ class Reading:
             for globs in (self.include, self.exclude)
         )
         return (is_in or not self.include) and not is_out
+
+    def counts_in(self, period: str) -> bool:
+        return period not in self.dropped_periods and (not self.only_periods or period in self.only_periods)
 
     @cached_property
     def _hash(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from functools import partial
 from itertools import islice
 
 from keyratio.errors import BadRecord, Changed, InputError
-from keyratio.reading.binaries import COLUMNAR_MAGICS, refuse_controls
+from keyratio.reading.binaries import refuse_controls
 from keyratio.reading.dialects import decide, format_for
 from keyratio.reading.formats import Dialect, Format, last_line_end
 from keyratio.reading.options import Reading
@@ -49,13 +48,12 @@ class Reader:
         """None if the head is too short to tell yet."""
         stream, head = self.stream, self.stream.head
         try:
-            if not (self.dialect or head.startswith(COLUMNAR_MAGICS)):
+            if not self.dialect:
                 refuse_controls(head)
         except BadRecord as fault:
             raise self.refuse(fault, 1) from None
         try:
-            if not self.dialect or "start" not in self.dialect:
-                self.dialect = decide(head, stream.name, self.reading, (self.dialect or {}).get("format"))
+            self.dialect = decide(head, stream.name, self.reading, self.dialect)
         except BadRecord as fault:
             if not (self.may_wait and stream.ended and (stream.cut or (not last_line_end(head) and len(head) < 256))):
                 raise self.refuse(fault, fault.line + 1) from None
@@ -122,22 +120,19 @@ class Reader:
     def _last_chunk(self, format: Format, complete: int) -> Chunk:
         """The last whole records, and one that has no end unless it waits."""
         stream, line, buffer = self.stream, self.stream.line, self.stream.buffer
-        is_all = stream.offset == format.dialect["start"]
         if complete:
             stream.take(complete)
             stream.position(settled=True)
         if stream.buffer or stream.cut or not format.may_end_anywhere:
             complete += len(stream.take(0 if self.waits(format) else format.last(self, stream.buffer)))
-        whole = (format, buffer[:complete]) if is_all and format.can_join(buffer[:complete]) else None
-        return Chunk(self._parser(format, memoryview(buffer)[:complete], line), stream.position(settled=False), whole)
+        return Chunk(self._parser(format, memoryview(buffer)[:complete], line), stream.position(settled=False))
 
     def waits(self, format: Format) -> bool:
         """Whether what is left at the end of the input is for a later run."""
-        stream, end = self.stream, self.stream.buffer[-4:]
+        stream = self.stream
         if stream.cut and not self.may_wait:
             raise self.refuse(f"{stream.cut}; is it complete?")
-        inside_a_character = codecs.utf_8_decode(end, "replace", False)[1] < len(end)
-        if self.may_wait and (stream.cut or inside_a_character or format.is_half_written(stream.buffer)):
+        if self.may_wait and (stream.cut or format.must_wait(stream.buffer)):
             self.waiting = f"line {stream.line}: {stream.cut or 'the last record is half written'}"
         return bool(self.waiting)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -82,7 +82,6 @@ class Chunk(NamedTuple):
 
     load: Callable[[], Records] | None
     position: Position | None = None
-    whole: tuple[Any, Sized] | None = None  # of a small file: its format and content, to parse along with others
     held_bytes: int = 0  # by its reader
 
 

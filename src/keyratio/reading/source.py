@@ -16,52 +16,47 @@ from keyratio.reading import decoding
 from keyratio.reading.formats import Dialect, Format
 from keyratio.reading.options import Reading
 from keyratio.reading.reader import Reader
-from keyratio.reading.stream import HEAD_BYTES, STDIN, Position, Stream
+from keyratio.reading.stream import HEAD_BYTES, STDIN, Position, Stream, is_plain
 from keyratio.settings import Settings
-from keyratio.system import birth_time
+from keyratio.system.platform import file_status
 
-_STAMP = struct.Struct("<Qqqqq")
+_STAT = struct.Struct("<Qqqqq")
+_URL_BIRTH = 1
 
 
-class Stamp(bytes):
-    """A file's inode, birth time, size, mtime and ctime. A file whose stamp is the same has not changed."""
+class FileStat(bytes):
+    """A file's inode, birth time, size, mtime and ctime. A file whose stat is the same has not changed."""
 
     __slots__ = ()
 
     @classmethod
-    def of(cls, inode: int = 0, birth: int = 0, size: int = 0, modified: int = 0, changed: int = 0) -> Stamp:
-        return cls(_STAMP.pack(inode, birth, size, max(-(2**63), min(modified, 2**63 - 1)), changed))
+    def of(cls, inode: int = 0, birth: int = 0, size: int = 0, modified: int = 0, changed: int = 0) -> FileStat:
+        return cls(_STAT.pack(inode, birth, size, max(-(2**63), min(modified, 2**63 - 1)), changed))
 
     @classmethod
-    def of_file(cls, path: str, status: os.stat_result) -> Stamp:
-        if not stat.S_ISREG(status.st_mode):
-            return NO_STAMP
-        return cls.of(status.st_ino, birth_time(path, status), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    def of_file(cls, path: str) -> FileStat:
+        mode, _, *fields = file_status(path)
+        return cls.of(*fields) if stat.S_ISREG(mode) else NO_STAT
 
     @classmethod
-    def of_url(cls, url: str, size: int, version: str) -> Stamp:
+    def of_url(cls, url: str, size: int, version: str) -> FileStat:
         """Its address stands for the inode, and its version for the ctime. A size of -1 is unknown."""
         inode, changed = (xxh3_64_intdigest(text.encode()) >> 1 for text in (url, version))
-        return cls.of(inode, 1, size, 1, changed)
+        return cls.of(inode, _URL_BIRTH, size, 1, changed)
 
     @property
     def identity(self) -> bytes:
         """The same after a rename or a remount. The birth time tells a new file from one whose inode it took."""
         return self[:16]
 
-    inode = property(lambda self: _STAMP.unpack(self)[0])
-    birth = property(lambda self: _STAMP.unpack(self)[1])
-    size = property(lambda self: _STAMP.unpack(self)[2])
-    modified = property(lambda self: _STAMP.unpack(self)[3])
-    changed = property(lambda self: _STAMP.unpack(self)[4])
-
-    @property
-    def carried(self) -> bool:
-        """Whether it was last written before it was made, as after mv, gzip or rsync."""
-        return bool(self.modified < (self.birth or self.changed))
+    inode = property(lambda self: _STAT.unpack(self)[0])
+    birth = property(lambda self: _STAT.unpack(self)[1])
+    size = property(lambda self: _STAT.unpack(self)[2])
+    modified = property(lambda self: _STAT.unpack(self)[3])
+    changed = property(lambda self: _STAT.unpack(self)[4])
 
 
-NO_STAMP = Stamp.of()
+NO_STAT = FileStat.of()
 
 
 class Source(NamedTuple):
@@ -70,20 +65,24 @@ class Source(NamedTuple):
     path: str
     reading: Reading
     real: str
-    stamp: Stamp
+    stat: FileStat
     named: bool = True  # rather than found in a folder
+    link: str = ""  # its absolute path, if that leads through a symbolic link
+    is_sibling: bool = False  # it was not asked for, but lines may have been rotated into it
 
     @classmethod
     def at(cls, path: str, reading: Reading) -> Source:
         if path == STDIN:
-            return cls(path, reading, path, NO_STAMP)
+            return cls(path, reading, path, NO_STAT)
         if remote.is_url(path):
-            return cls(path, reading, real := remote.without_secrets(path), Stamp.of_url(real, *remote.describe(path)))
-        return cls(path, reading, os.path.realpath(path), Stamp.of_file(path, os.stat(path)))
+            return cls(
+                path, reading, real := remote.without_secrets(path), FileStat.of_url(real, *remote.describe(path))
+            )
+        return cls(path, reading, os.path.realpath(path), FileStat.of_file(path))
 
     @property
     def pipe(self) -> bool:
-        return self.stamp == NO_STAMP
+        return self.stat == NO_STAT
 
     @property
     def name(self) -> str:
@@ -93,32 +92,48 @@ class Source(NamedTuple):
     def name_shown(self) -> str:
         return "<stdin>" if self.path == STDIN else self.real if remote.is_url(self.path) else self.path
 
-    def _stamp_now(self) -> Stamp:
+    def _stat_now(self) -> FileStat:
         with suppress(OSError):
-            return Source.at(self.path, self.reading).stamp
-        return NO_STAMP
+            return Source.at(self.path, self.reading).stat if remote.is_url(self.path) else FileStat.of_file(self.path)
+        return NO_STAT
 
     def is_in_place(self) -> bool:
         """Whether its path still leads to it, and it has at most grown."""
-        now = self._stamp_now()
-        return bool(now.identity == self.stamp.identity and now.size >= self.stamp.size)
+        now = self._stat_now()
+        return bool(now.identity == self.stat.identity and now.size >= self.stat.size)
 
     def is_unchanged(self) -> bool:
         """A change of mode or links, which moves only the ctime, is none."""
-        return self._stamp_now()[:-8] == self.stamp[:-8]
+        return self._stat_now()[:-8] == self.stat[:-8]
+
+    def plain_start(self, size: int) -> bytes | None:
+        """Its first bytes, if they are its text as they stand. For a small file, a stream costs more than reading."""
+        reading, (inode, birth, on_disk, _, _) = self.reading, _STAT.unpack(self.stat)
+        if reading.encoding != "utf-8" or reading.sheet or on_disk <= 0 or birth == _URL_BIRTH:
+            return None
+        try:
+            opened = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                data = os.read(opened, size := min(size, on_disk))
+                is_same_file = inode in (0, os.fstat(opened).st_ino)
+            finally:
+                os.close(opened)
+        except OSError:
+            return None
+        return data if is_same_file and len(data) == size and is_plain(data) else None
 
     def stream(self, size: int, end: int | None = None) -> Stream:
         """The file as it was when it was found, since that is what was judged. Later bytes are for a later run.
 
-        A stamp with no inode is for another machine, which may number them in its own way.
+        A stat with no inode is for another machine, which may number them in its own way.
         """
-        has_size = not (self.pipe or self.stamp.size < 0 or self.real.startswith(("/proc/", "/sys/")))
+        has_size = not (self.pipe or self.stat.size < 0 or self.real.startswith(("/proc/", "/sys/")))
         try:
-            stream = Stream(self.path, self.reading, size, end, self.stamp.size if has_size else None)
+            stream = Stream(self.path, self.reading, size, end, self.stat.size if has_size else None)
         except OSError as error:
-            gone = isinstance(error, FileNotFoundError) and self.stamp.inode
+            gone = isinstance(error, FileNotFoundError) and self.stat.inode
             raise Changed.file(self.path) if gone else unreadable(error) from None
-        if stream.inode and self.stamp.inode not in (0, stream.inode):
+        if stream.inode and self.stat.inode not in (0, stream.inode):
             stream.close()
             raise Changed.file(self.path)
         return stream
@@ -148,7 +163,7 @@ class Source(NamedTuple):
             may_wait,
         )
 
-    def is_plain(self) -> bool:
+    def is_seekable(self) -> bool:
         """Whether offsets in its text are offsets in the file."""
         with closing(self.stream(HEAD_BYTES)) as stream:
             stream.fill(1)

@@ -18,7 +18,7 @@ from keyratio import remote
 from keyratio.errors import BadRecord, Error, InputError
 from keyratio.kernel.text.boundaries import count_lines
 from keyratio.reading import decoding
-from keyratio.reading.binaries import COLUMNAR_MAGICS, refuse_binary
+from keyratio.reading.binaries import COLUMNAR_MAGICS, is_binary, refuse_binary
 from keyratio.reading.options import Reading
 
 STDIN = "-"
@@ -34,6 +34,11 @@ class Position(NamedTuple):
     line: int = 1  # at `settled`
     end: int = 0
     digest: int | None = xxh3_64().intdigest()  # of the bytes before `end`, if it is known
+
+
+def is_plain(start: bytes) -> bool:
+    """Whether a UTF-8 file that starts so would pass through a stream unchanged."""
+    return not (start.startswith(b"\0") or decoding.may_be_compressed(start) or is_binary(start))
 
 
 class _Pump:

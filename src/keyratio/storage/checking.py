@@ -46,6 +46,7 @@ def _all_problems(snapshot: Snapshot) -> set[str]:
     names = sorted(snapshot.manifest.periods)
     for kind in (CHECKPOINTS, FILES):
         deque(snapshot.notes(kind), 0)
+    deque(snapshot.bookmark_records(), 0)
     problems = _problems(snapshot)
     problems |= {
         f"in the period {name!r}, {problem}" for name in names for problem in _problems(snapshot.window([name]))

@@ -13,6 +13,7 @@ from keyratio.errors import LockedError
 from keyratio.kernel.blocks.sketching import fold_block
 from keyratio.kernel.counting.rows import Rows
 from keyratio.replacing import put_in_place
+from keyratio.storage.bookmark_blocks import BookmarkChanges
 from keyratio.storage.capping import sketch_ranges
 from keyratio.storage.connection import Connection, explained
 from keyratio.storage.creation import exclusive, new_store, scratch_store
@@ -98,6 +99,8 @@ def _copy(snapshot: Snapshot, draft: Draft) -> None:
         for kind in PERIOD_KINDS:
             book.runs[kind] = _as_one_run(period, kind, draft)
         draft.put_period(name, book)
+        if name in draft.manifest.periods:
+            draft.manifest.set_from_files(name, snapshot.manifest.is_from_files(name))
     for old in snapshot.manifest.runs[SKETCH]:
         writer = RunWriter(draft.stage, SKETCH)
         for low, high in sketch_ranges(snapshot.manifest):
@@ -110,4 +113,4 @@ def _copy(snapshot: Snapshot, draft: Draft) -> None:
         while some := dict(islice(notes, _NOTES_AT_ONCE)):
             draft.put_notes({kind: some})
             draft.stage.flush_if_full()
-    draft.publish(is_copy=True)
+    draft.publish(bookmarks=BookmarkChanges(snapshot.bookmark_records(), are_all=False), is_copy=True)

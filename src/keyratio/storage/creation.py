@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from keyratio import system
 from keyratio.errors import LockedError, StoreError
 from keyratio.replacing import keep_private, put_in_place, scratch_folder
 from keyratio.settings import Settings
 from keyratio.storage.connection import Connection, explained
 from keyratio.storage.environment import DATA_FILE, data_file, open_lmdb
 from keyratio.storage.manifest import Manifest
+from keyratio.system import platform
 
 UNFINISHED = "data.new"
 
@@ -22,8 +22,8 @@ UNFINISHED = "data.new"
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Hold a store's folder while no process has the store open. Others wait to open it."""
-    with system.descriptor(folder) as opened:
-        if not system.lock(opened, wait=False):
+    with platform.descriptor(folder) as opened:
+        if not platform.lock(opened, wait=False):
             raise LockedError("it is open in this or another process; close it everywhere first")
         yield
 
@@ -49,7 +49,7 @@ def create(path: Path, settings: Settings) -> None:
                         ):
                             first.cursor().putmulti(Manifest(settings).records())
                         put_in_place(path / UNFINISHED, path / DATA_FILE)
-                system.sync(path.parent)
+                platform.sync(path.parent)
             except LockedError:
                 time.sleep(0.01)  # another process is creating it
 

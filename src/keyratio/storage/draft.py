@@ -16,6 +16,7 @@ from keyratio.kernel.memory import release_freed_memory
 from keyratio.periods import NO_PERIOD
 from keyratio.settings import MAX_COUNT
 from keyratio.storage import news
+from keyratio.storage.bookmark_blocks import BookmarkChanges, write_bookmarks
 from keyratio.storage.capping import fold
 from keyratio.storage.connection import Connection
 from keyratio.storage.contributions import Contribution, Step
@@ -89,12 +90,13 @@ class Draft:
         return self.manifest.run_ids(of_periods=False) | self.manifest.window(list(self._periods)).run_ids()
 
     def _migrate(self) -> None:
-        """Format 1 has whole totals where format 2 has remainders. One transaction swaps the runs."""
-        if self.manifest.format < FORMAT:
+        """Format 1 has whole totals where later ones have remainders. One transaction swaps the runs."""
+        if self.manifest.format == 1:
             ranges = ranges_for(self.manifest.nbytes(REMAINDERS, LABELLED), self.stage.budget.step)
             self.write_run(
                 REMAINDERS, self.stage.map(self.manifest, lambda old, ends: (*ends, old.remainders(*ends)), ranges)
             )
+        if self.manifest.format < FORMAT:
             self.manifest.format = FORMAT
             self.stage.flush(self.manifest)
 
@@ -152,7 +154,8 @@ class Draft:
         self._met |= self.manifest.window([name]).run_ids() - self.stage.begun
         self._periods.add(name)
         if book and book.runs[SUMS]:
-            self.manifest.periods[name] = [book.runs[kind] for kind in PERIOD_KINDS]
+            is_from_files = name not in self.manifest.periods or self.manifest.is_from_files(name)
+            self.manifest.periods[name] = [*(book.runs[kind] for kind in PERIOD_KINDS), is_from_files]
         else:
             self.manifest.periods.pop(name, None)
 
@@ -280,12 +283,14 @@ class Draft:
         if self.manifest.exact and new.floor != old.floor:
             self._rebuild_table()
 
-    def publish(self, notes: Notes | None = None, *, is_copy: bool = False) -> None:
+    def publish(
+        self, notes: Notes | None = None, bookmarks: BookmarkChanges | None = None, *, is_copy: bool = False
+    ) -> None:
         """A copy keeps the number and time of its original's commit."""
-        self.prepare(notes or {})
+        self.prepare(notes or {}, bookmarks)
         self.stage.flush(self.manifest) if is_copy else self.commit()
 
-    def prepare(self, notes: Notes) -> None:
+    def prepare(self, notes: Notes, bookmarks: BookmarkChanges | None = None) -> None:
         """Do all that comes before the last transaction."""
         if self.manifest.format < FORMAT:
             self.tidy()
@@ -293,6 +298,8 @@ class Draft:
             self._rebuild_table()
         if self._withdrawn:
             self._settle_withdrawals()
+        if bookmarks:
+            write_bookmarks(self.stage, self.manifest, bookmarks)
         self.put_notes(notes)
 
     def put_notes(self, notes: Notes) -> None:

@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 
 import lmdb
 
-from keyratio import system
 from keyratio.errors import DamagedError, LockedError, StoreError, UsageError
 from keyratio.kernel.blocks.pages import tree_is_sound
 from keyratio.storage.gate import Gate, holding
+from keyratio.system import platform
 
 Result = TypeVar("Result")
 
@@ -30,7 +30,7 @@ TURNSTILE = "commit.lock"
 MAX_READERS = 1024
 LOCK_TABLE_BYTES = 128 + 64 * MAX_READERS
 # Address space is free unless it is limited, and growing the map has to wait for every snapshot in the process.
-FIRST_MAP_SIZE = (256 << 20) if system.address_space_is_limited() else (16 << 30)
+FIRST_MAP_SIZE = (256 << 20) if platform.address_space_is_limited() else (16 << 30)
 
 _HEADER_PAGE = struct.Struct("<46xH32xQ6xH32xQQQ")  # two trees' depth and root, the last page, the transaction
 
@@ -76,7 +76,7 @@ class Environment:
     @property
     def path(self) -> Path:
         """Where the store is now."""
-        return system.path_of(self._place, self._path)
+        return platform.path_of(self._place, self._path)
 
     @property
     def file_bytes(self) -> int:
@@ -88,9 +88,9 @@ class Environment:
         path, live = self.path, self.path.is_dir()
         if self.file_bytes == 0:
             raise DamagedError("its data file is empty")
-        self._unlisted = live and system.is_read_only_mount(path)
+        self._unlisted = live and platform.is_read_only_mount(path)
         if live and not self._unlisted:
-            system.reserve_disk(path / LOCK_TABLE, LOCK_TABLE_BYTES)
+            platform.reserve_disk(path / LOCK_TABLE, LOCK_TABLE_BYTES)
         try:
             self._lmdb = open_lmdb(path, writable=self._writable, map_size=self._room() if live else 1)
         except lmdb.MemoryError:
@@ -190,10 +190,10 @@ class Environment:
         data = self._open_inside(DATA_FILE)
         try:
             with suppress(FileNotFoundError), self._open_inside(TURNSTILE) as turnstile:  # a writer makes it
-                system.lock(turnstile.fileno())
-                system.lock(data.fileno(), shared=shared)
+                platform.lock(turnstile.fileno())
+                platform.lock(data.fileno(), shared=shared)
                 return data
-            system.lock(data.fileno(), shared=shared)
+            platform.lock(data.fileno(), shared=shared)
             return data
         except BaseException:
             data.close()
@@ -226,7 +226,7 @@ class Environment:
         with ExitStack() as on_failure:
             lock = os.open(path / WRITER_LOCK, os.O_RDWR | os.O_CREAT, 0o666)
             on_failure.callback(os.close, lock)
-            while not system.lock(lock, wait=False):
+            while not platform.lock(lock, wait=False):
                 if time.monotonic() >= deadline:
                     raise LockedError("another writer has it open; close that one, or wait for it with --wait")
                 time.sleep(0.02)
@@ -243,7 +243,7 @@ class Environment:
         with holding(self.gate.locks):
             if self._unlisted:  # the same folder, through a mount that can be written
                 place = os.open(path, os.O_RDONLY)
-                system.lock(place, shared=True)
+                platform.lock(place, shared=True)
                 os.close(self._place)
                 self._place = place
             try:
@@ -257,7 +257,7 @@ class Environment:
     def leave(self, user: object) -> None:
         if self.writer is user:
             lock, self.writer, self._writer_lock = self._writer_lock, None, -1
-            system.unlock(lock)
+            platform.unlock(lock)
             os.close(lock)
         self.users.discard(user)
 

@@ -17,7 +17,7 @@ from keyratio.kernel.text.tokens import GIVEN, SPLIT_HERE
 from keyratio.settings import MAX_ORDER, Settings
 from keyratio.storage.layered import Layered
 
-FORMAT = 2
+FORMAT = 3
 MAGIC = b"keyratio"
 HASH = "xxh3-64/seed-0/utf-8"
 
@@ -25,10 +25,11 @@ MANIFEST_KEY = b"m"
 BASE_KEY = b"b"
 RUN_PREFIX = b"r"
 CHECKPOINTS = "c"
-FILES = "f"
+FILES = "f"  # the bookmarks of formats 1 and 2
 
 REMAINDERS, LABELLED, SKETCH, TABLE = KINDS = ("remainders", "labelled", "sketch", "table")
 LEDGER = (REMAINDERS, LABELLED, SKETCH)
+BOOKMARKS = "bookmarks"  # one run, whose blocks are numbered from 0 and hold records in place of rows
 SUMS = "sums"  # a period's totals, as rows whose key is the order
 PERIOD_KINDS = (REMAINDERS, LABELLED, SUMS)
 _LAYERED = ("labels", "totals", "periods")
@@ -79,13 +80,17 @@ class Manifest:
     totals: Layered[int, list[int]] = field(
         default_factory=lambda: Layered[int, list[int]]({TOTAL: no_occurrences()})
     )  # by order
-    periods: Layered[str, list[Any]] = field(default_factory=Layered)  # the runs of each of PERIOD_KINDS
+    periods: Layered[str, list[Any]] = field(
+        default_factory=Layered
+    )  # the runs of each of PERIOD_KINDS; see `is_from_files`
     base: int = 0  # names the record that holds the bases of those three
     label_limit: int = 1  # above every label's number
     commit: int = 0
     time: float | None = None
     news: list[bytes] = field(default_factory=list)
-    runs: dict[str, list[Run]] = field(default_factory=lambda: {kind: [] for kind in KINDS})  # oldest first
+    runs: dict[str, list[Run]] = field(
+        default_factory=lambda: {kind: [] for kind in (*KINDS, BOOKMARKS)}
+    )  # oldest first
     note_sums: dict[str, int] = field(default_factory=lambda: {CHECKPOINTS: 0, FILES: 0})
     provenance: int = 0  # of its tokens: SPLIT_HERE, GIVEN, or both
     format: int = field(default_factory=lambda: FORMAT)
@@ -102,6 +107,13 @@ class Manifest:
     def run_ids(self, *, of_periods: bool = True) -> set[int]:
         every = self.window(list(self.periods)).run_ids() if of_periods and self.periods else set()
         return every | {run.id for runs in self.runs.values() for run in runs}
+
+    def is_from_files(self, period: str) -> bool:
+        """Whether bookmarks account for all of a period's counts. Format 2 did not say."""
+        return self.periods[period][len(PERIOD_KINDS) :] == [True]
+
+    def set_from_files(self, period: str, is_from_files: bool) -> None:
+        self.periods[period] = [*self.periods[period][: len(PERIOD_KINDS)], is_from_files]
 
     def window(self, names: Sequence[str]) -> Manifest:
         """The runs of some periods. `Snapshot.window` adds their totals."""
@@ -155,7 +167,7 @@ class Manifest:
             fields["runs"][REMAINDERS] = fields["runs"].pop("totals")
             fields |= {"provenance": SPLIT_HERE | GIVEN, "label_limit": max(fields["labels"].values(), default=0) + 1}
         fields["settings"] = Settings(**fields["settings"] | {"ngrams": tuple(fields["settings"]["ngrams"])})
-        fields["runs"] = {kind: list(map(Run._make, runs)) for kind, runs in fields["runs"].items()}
+        fields["runs"] = {kind: list(map(Run._make, fields["runs"].get(kind, ()))) for kind in (*KINDS, BOOKMARKS)}
         base, bases = fields.get("base", 0), [None] * len(_LAYERED)
         if known and known.base == base:
             bases = [getattr(known, name).base for name in _LAYERED]
@@ -179,9 +191,8 @@ def unseal(record: bytes) -> Any:
 
 
 def note_key(kind: str, name: str) -> bytes:
-    """Bookmarks lie in the order of their making, so that a commit of many dirties few pages."""
     spelled = name.encode("utf-8", "surrogateescape")
-    is_short = kind == FILES and not name.startswith("/")  # format 1 named them by their paths
+    is_short = kind == FILES and not name.startswith("/")  # format 1 named bookmarks by their paths
     return kind.encode() + (spelled if is_short else xxh3_128_digest(spelled))
 
 

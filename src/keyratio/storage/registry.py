@@ -9,9 +9,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from keyratio import system
 from keyratio.storage.environment import DATA_FILE, Environment, Replaced
 from keyratio.storage.gate import holding
+from keyratio.system import platform
 
 _registry: dict[tuple[int, int], Environment] = {}
 _registry_lock = threading.RLock()
@@ -24,7 +24,7 @@ def acquire(path: Path, user: object) -> Environment:
         with suppress(Replaced), ExitStack() as on_exit:
             place = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
             on_exit.callback(os.close, place)
-            system.lock(place, shared=True)
+            platform.lock(place, shared=True)
             data = os.open(DATA_FILE, os.O_RDONLY, dir_fd=place) if os.path.isdir(place) else os.dup(place)
             on_exit.callback(os.close, data)
             with _registry_lock:

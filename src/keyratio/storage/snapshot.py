@@ -14,6 +14,7 @@ from keyratio.kernel.counting.rows import LAST_KEY, TOTAL, Integers, Keys, Rows,
 from keyratio.settings import MAX_COUNT, MAX_ORDER
 from keyratio.storage.layered import Layered
 from keyratio.storage.manifest import (
+    BOOKMARKS,
     CHECKPOINTS,
     LABELLED,
     REMAINDERS,
@@ -24,7 +25,6 @@ from keyratio.storage.manifest import (
     Manifest,
     Run,
     block_key,
-    note_key,
     note_sum,
     unseal,
 )
@@ -87,10 +87,6 @@ class Snapshot:
             yield run
             following = run + 1
 
-    def note(self, kind: str, name: str) -> Any:
-        record = self.record(note_key(kind, name))
-        return unseal(record)[1] if record else None
-
     def notes(self, kind: str) -> Iterator[tuple[str, Any]]:
         """Every name and value, in no useful order. A lost one is noticed at the end."""
         cursor, checksum = self._transaction.cursor(), 0
@@ -102,6 +98,15 @@ class Snapshot:
             more = cursor.next()
         if checksum != self.manifest.note_sums[kind]:
             raise DamagedError("a checkpoint or bookmark is missing")
+
+    def bookmark_records(self) -> Iterator[bytes]:
+        """Oldest first."""
+        for run in self.manifest.runs[BOOKMARKS]:
+            for index in range(run.high + 1):
+                *place, records = unseal(self.record(block_key(RUN_PREFIX, run.id, index)))
+                if place != [run.id, index]:
+                    raise DamagedError("a block of bookmarks is out of place")
+                yield from records
 
     def checkpoints(self) -> dict[str, Any]:
         return dict(sorted(self.notes(CHECKPOINTS)))

@@ -19,6 +19,11 @@ Result = TypeVar("Result")
 Blocks = list[tuple[int, bytes]]
 
 
+def new_run_id() -> int:
+    """None is ever used again, so a stale page cannot pass for a new one."""
+    return int.from_bytes(os.urandom(8)) >> 1
+
+
 def size_of(encoded: Blocks) -> int:
     return sum([len(data) for _, data in encoded])
 
@@ -77,7 +82,7 @@ class RunWriter:
     """Takes the blocks of consecutive hash ranges, from key 0 on."""
 
     def __init__(self, stage: Stage, kind: str) -> None:
-        self.id = int.from_bytes(os.urandom(8)) >> 1  # never reused, so a stale page cannot pass for a new one
+        self.id = new_run_id()
         self._stage = stage
         self._block_bytes = BLOCK_BYTES[kind]
         self._held: Blocks = []

@@ -8,7 +8,7 @@ from keyratio.kernel.text.hashing cimport mix
 
 from threading import Lock
 
-from keyratio.system import zeroed_memory
+from keyratio.system.platform import zeroed_memory
 
 
 cdef class KeySet:

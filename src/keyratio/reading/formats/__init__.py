@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sized
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,14 @@ def last_line_end(data: bytes) -> int:
 
 def lines_before(data: Any, places: Integers) -> Integers:
     return np.searchsorted(boundaries.lines(data)[0], places, "right") - 1
+
+
+class Whole(NamedTuple):
+    """All the records of a small file, to parse along with those of others."""
+
+    content: Sized
+    settled: int  # the offset after its last complete record
+    line: int
 
 
 class Format:
@@ -68,12 +77,29 @@ class Format:
         """Whether the last record has a fault that more bytes could cure."""
         return False
 
+    def must_wait(self, tail: bytes) -> bool:
+        end = tail[-4:]
+        is_inside_a_character = codecs.utf_8_decode(end, "replace", False)[1] < len(end)
+        return is_inside_a_character or self.is_half_written(tail)
+
     def last(self, reader: Reader, tail: bytes) -> int:
         """How much of what follows the complete records is one more."""
         return len(tail)
 
     def can_join(self, data: bytes) -> bool:
         return bool(self.between_files)
+
+    def whole(self, data: bytes, size: int) -> Whole | None:
+        """None if the file has to be read on its own. Once decoded, its records may take about `size` bytes."""
+        start = self.dialect["start"]
+        records = data[start:]
+        if not self.can_join(records):
+            return None
+        complete = self.complete(records)
+        if complete < len(records) and self.must_wait(records[complete:]):
+            return None
+        settled = start + complete if complete else 0
+        return Whole(records, settled, 1 + boundaries.count_lines(data[:settled]))
 
     def long_record(self, reader: Reader, window: bytes) -> Iterator[Chunk | None]:
         """Called when the window holds only the start of a record."""

@@ -19,7 +19,7 @@ from keyratio.frames import Frame
 from keyratio.kernel.memory import release_freed_memory
 from keyratio.reading import fields
 from keyratio.reading.assembling import records_of
-from keyratio.reading.formats import Format
+from keyratio.reading.formats import Format, Whole
 from keyratio.reading.records import Chunk, Records
 from keyratio.reading.stream import Position
 from keyratio.values import ArrowValues, Table
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 Batches = Callable[[list[str], int, int], Iterator[Any]]  # of these columns, from a row to a row
 
+_DAMAGE = (pa.ArrowException, OSError, IndexError, UnicodeError)
 POOL = pa.system_memory_pool()
 LARGEST_PAGE_CHUNKS = 12  # that may be decompressed on the heap
 FEW_ROWS = 32
@@ -79,20 +80,34 @@ class Columnar(Format):
             stop = reader.stop.line if reader.stop else count + 1
             parts = () if reader.skimming else batches(names, row - 1, stop - 1)
             coded = categories(schema).intersection(names)
-            for batch, nbytes in (one for part in parts for one in _by_decoded_size(part, coded, size)):
+            for batch, _ in (one for part in parts for one in _by_decoded_size(part, coded, size)):
                 load, row = partial(self._records, schema, paths, batch, row), row + len(batch)
-                alone = (self, _WholeFile(schema, paths, batch, nbytes)) if len(batch) == count else None
-                yield Chunk(load, whole._replace(line=row), alone, 4 * held_bytes())  # allocators keep far more
+                yield Chunk(load, whole._replace(line=row), 4 * held_bytes())  # allocators keep far more
                 if len(batch) < min(FEW_ROWS, count):  # long rows leave the heap full of holes
                     release_freed_memory()
         except BadRecord as fault:
             raise reader.refuse(fault, 1) from None
-        except (pa.ArrowException, OSError, IndexError, UnicodeError) as error:
+        except _DAMAGE as error:
             cause = f"not readable as {self.name.title()} ({str(error).strip()}); is it undamaged?"
             raise reader.refuse(cause, row) from None
         finally:
             file.close() if file is not stream.file else None
         yield Chunk(None, whole._replace(line=stop))
+
+    def whole(self, data: bytes, size: int) -> Whole | None:
+        if not self.has_its_end(data, data):
+            return None
+        with suppress(BadRecord, *_DAMAGE):
+            schema, count, batches = self.open(pa.BufferReader(data), size)
+            paths = fields.require_paths(tuple(schema.names), self.reading)
+            for part in batches(paths.columns, 0, count):
+                batch, nbytes = _by_decoded_size(part, categories(schema).intersection(paths.columns), size)[0]
+                return (
+                    Whole(_WholeFile(schema, paths, batch, nbytes), len(data), count + 1)
+                    if len(batch) == count
+                    else None
+                )
+        return None
 
     def records_of_files(self, files: list[_WholeFile]) -> Records:
         with suppress(pa.ArrowException):  # as when dictionaries cannot be unified

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from keyratio.kernel.text.boundaries import fewest_to_fill
 from keyratio.reading.formats.columnar import mapped, room_to_unpack
 from keyratio.reading.formats.thrift import Struct, varint
-from keyratio.system import zeroed_memory
+from keyratio.system.platform import zeroed_memory
 
 # The numbers of fields and values in parquet.thrift.
 _ROW_GROUPS, _METADATA, _KEY, _VALUE, _COLUMNS, _GROUP_BYTES, _ABOUT = 4, 5, 1, 2, 1, 2, 3

@@ -13,6 +13,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from keyratio.budget import Budget
+from keyratio.ingest.pipeline import Pipeline
 from keyratio.kernel.counting.rows import TOTAL, Rows, merge
 from keyratio.labels import LabelIds
 from keyratio.periods import NO_PERIOD
@@ -21,8 +22,7 @@ from keyratio.settings import Settings
 from keyratio.storage.contributions import Contribution, Step
 from keyratio.storage.manifest import add_totals, no_occurrences
 from keyratio.threads import in_order
-from keyratio.writing.intake import Intake
-from keyratio.writing.visits import Span
+from keyratio.tracking.task import FileRange
 
 Part = tuple[Rows, Rows]  # remainders and labelled rows
 
@@ -75,12 +75,12 @@ class Relabelling:
 
 
 class Share:
-    """The counts of some spans, made with no store, in a power of two of hash ranges.
+    """The counts of some file ranges, made with no store, in a power of two of hash ranges.
 
     Rows past a quarter of the budget wait in a temporary file.
     """
 
-    def __init__(self, settings: Settings, budget: Budget, spans: Iterable[Span], part_count: int) -> None:
+    def __init__(self, settings: Settings, budget: Budget, ranges: Iterable[FileRange], part_count: int) -> None:
         drained: dict[str, list[Shard]] = defaultdict(list)
         self._parts: dict[str, list[list[Part | slice]]] = defaultdict(list)
         self._nbytes = 0
@@ -94,21 +94,21 @@ class Share:
             return slice(start, file.tell())
 
         def spill() -> None:
-            whole = intake.tally.drain(part_count)
+            whole = pipeline.tally.drain(part_count)
             for name, fresh in chain([(NO_PERIOD, whole)], whole.periods):
                 shard = Shard(fresh.labels, fresh.totals, fresh.withdrawn, fresh.provenance)
                 drained[name].append(replace(shard, withdraws_outside=fresh.withdraws_outside))
                 self._parts[name].append(list(map(keep, in_order(budget, lambda step: step.load(), fresh.steps))))
 
         with TemporaryFile() as file:
-            intake = Intake(replace(settings, max_ledger=None), budget, LabelIds({}), spill)
-            intake.read(spans)
+            pipeline = Pipeline(replace(settings, max_ledger=None), budget, LabelIds({}), spill)
+            pipeline.read(ranges)
             spill()
             file.flush()
             self._pickled = np.frombuffer(
                 mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b"", np.uint8
             )
-        understood, ids = intake.understood, LabelIds({})  # numbered anew by name, so that a rerun numbers them alike
+        understood, ids = pipeline.understood, LabelIds({})  # numbered anew by name, so that a rerun numbers them alike
         self._joining = {name: Relabelling(shards, ids) for name, shards in drained.items()}
         self.shard = replace(
             self._joining[NO_PERIOD].joint,

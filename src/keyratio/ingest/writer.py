@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,17 +11,18 @@ from keyratio import interrupts
 from keyratio.budget import Budget
 from keyratio.checkpoints import Checkpoints
 from keyratio.errors import UsageError
+from keyratio.ingest.pipeline import Pipeline, log
+from keyratio.ingest.tally import Entry
 from keyratio.kernel.counting.rows import TOTAL
 from keyratio.kernel.counting.sieving import Sieve
 from keyratio.labels import LabelIds
 from keyratio.storage.connection import Connection
 from keyratio.storage.contributions import Contribution
 from keyratio.storage.draft import Draft
-from keyratio.storage.manifest import CHECKPOINTS, FILES
+from keyratio.storage.manifest import CHECKPOINTS
 from keyratio.storage.snapshot import Snapshot
-from keyratio.writing.bookmarks import Bookmark, Bookmarks
-from keyratio.writing.intake import Intake, log
-from keyratio.writing.tally import Entry
+from keyratio.tracking.bookmark import Bookmark
+from keyratio.tracking.bookmark_log import BookmarkLog
 
 
 class Writer:
@@ -31,14 +32,14 @@ class Writer:
     up to its last bookmark.
     """
 
-    intake: Intake
-    bookmarks: Bookmarks
+    pipeline: Pipeline
+    bookmarks: BookmarkLog
     ngrams: int  # that this turn has committed
     labelled_rows: int  # that it has written
 
     def __init__(self, connection: Connection, budget: Budget, *, dry: bool = False) -> None:
         """A dry writer does all but write, so it needs no lock."""
-        self.connection, self.budget, self._dry = connection, budget, dry
+        self.connection, self.budget, self.is_dry = connection, budget, dry
         self._turn_lock = threading.Lock()
         self._turn_holder: int | None = None
         self._storage_lock = threading.RLock()
@@ -65,29 +66,30 @@ class Writer:
     ) -> Iterator[None]:
         """What is not committed when the block ends is dropped."""
         interrupts.deliver()
-        if not self._dry:
+        if not self.is_dry:
             self.connection.require_writer()
         if self._turn_holder == threading.get_ident():
             raise UsageError("a batch is already open on this store; add to it, or end it first")
         with self._turn_lock:
             manifest = self.connection.manifest()
             ids = LabelIds(labels) if labels else LabelIds(manifest.labels, manifest.label_limit)
-            self.intake = Intake(manifest.settings, self.budget, ids, self._make_room, sieve, orders)
+            self.pipeline = Pipeline(manifest.settings, self.budget, ids, self._make_room, sieve, orders)
             try:
                 self._turn_holder, self._resumable = threading.get_ident(), resumable
-                self.bookmarks, self.ngrams, self.labelled_rows = Bookmarks(self.connection), 0, 0
+                self.bookmarks, self.ngrams, self.labelled_rows = BookmarkLog(self.connection), 0, 0
+                self._periods_without_files: set[str] = set()
                 self._start_draft()
                 self._open_from_here()
                 yield
             finally:
                 self._turn_holder = self._draft = None
-                self.intake.discard()
+                self.pipeline.discard()
 
     def _start_draft(self) -> None:
         self._draft, self._draft_ngrams, self._draft_is_open = None, 0, False
 
     def _open_from_here(self) -> None:
-        self._kept_entries, self._draft_is_open = len(self.intake.tally), False
+        self._kept_entries, self._draft_is_open = len(self.pipeline.tally), False
         self._reached: Bookmark | None = None
         self.between_records = True
 
@@ -102,7 +104,7 @@ class Writer:
             nested = self._storing
             try:
                 self._storing = True
-                if not self._dry:
+                if not self.is_dry:
                     action()
             finally:
                 self._storing = nested
@@ -111,8 +113,10 @@ class Writer:
 
     # Counts
 
-    def add(self, entries: Iterable[Entry]) -> None:
-        self.intake.add(entries)
+    def add(self, entries: Sequence[Entry], *, has_bookmark: bool = False) -> None:
+        self.pipeline.add(entries)
+        if not has_bookmark:
+            self._periods_without_files.update(entry.period for entry in entries if entry.period and entry.totals.any())
         self.between_records = False
 
     def absorb(self, fresh: Contribution, *, is_last: bool = True, keep_ledger: bool = True) -> None:
@@ -125,23 +129,23 @@ class Writer:
         self._store(write)
 
     def spill(self, *, is_last: bool = True, keep_ledger: bool = True) -> None:
-        if self.intake.tally:
-            self.absorb(self.intake.tally.drain(), is_last=is_last, keep_ledger=keep_ledger)
+        if self.pipeline.tally:
+            self.absorb(self.pipeline.tally.drain(), is_last=is_last, keep_ledger=keep_ledger)
         self._kept_entries = 0
 
     def _make_room(self) -> None:
         if self._resumable and self.between_records:
             self.keep()
         elif self._resumable and not self._draft_is_open:  # so that the draft can be dropped with the open counts
-            entries, reached = self.intake.tally.cut(self._kept_entries), self._reached
+            entries, reached = self.pipeline.tally.cut(self._kept_entries), self._reached
             self._reached = None
             self.commit()
-            self.intake.tally.extend(entries)
+            self.pipeline.tally.extend(entries)
             self._reached, self.between_records = reached, False
         self._draft_is_open = not self.between_records
         self.spill(is_last=False)
         if self._draft and not self._draft.manifest.exact:
-            self.intake.limit = self.budget.tally
+            self.pipeline.limit = self.budget.tally
 
     # Progress
 
@@ -154,11 +158,14 @@ class Writer:
             self.bookmarks.put(self._reached)
         self._open_from_here()
 
-    def abandon(self) -> None:
-        self.intake.tally.cut(self._kept_entries)
+    def abandon(self) -> bool:
+        """Return whether the kept counts are intact. Unless the turn is resumable, a spill mixes them with the rest."""
+        are_intact = self._resumable or not self._draft_is_open
+        self.pipeline.tally.cut(self._kept_entries)
         if self._draft_is_open:
             self._start_draft()
         self._open_from_here()
+        return are_intact
 
     # The commit
 
@@ -169,19 +176,22 @@ class Writer:
 
         def publish() -> None:
             self.spill()
-            self.intake.arena.release()  # promotion needs the room
-            if self._draft or self.bookmarks.changes or checkpoints is not None:
-                self.draft.prepare({CHECKPOINTS: checkpoints or {}, FILES: self.bookmarks.changes})
+            self.pipeline.arena.release()  # promotion needs the room
+            bookmarks = self.bookmarks.take_changes()
+            if self._draft or bookmarks or checkpoints is not None:
+                self.draft.prepare({CHECKPOINTS: checkpoints or {}}, bookmarks)
+                for name in self._periods_without_files:
+                    if name in self.draft.manifest.periods:
+                        self.draft.manifest.set_from_files(name, False)
                 known, self._checkpoints = self._checkpoints, None  # an interruption leaves them unknown
                 last_step(self.draft)
                 if known is not None:
                     known.settle(checkpoints or {})
                 self._checkpoints = known
                 log.debug("committed %d n-grams to %r", self._draft_ngrams, str(self.connection.path))
-            self.bookmarks.changes.clear()
 
         self.keep()
-        self.spill() if self._dry else self._store(publish)
+        self.spill() if self.is_dry else self._store(publish)
         self.ngrams += self._draft_ngrams
         self._start_draft()
 

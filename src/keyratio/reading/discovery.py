@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,12 +15,16 @@ from keyratio import remote
 from keyratio.errors import BadRecord, InputError, UsageError
 from keyratio.labels import label_names
 from keyratio.reading.options import LABEL_NAMES, Reading, choices, plain
-from keyratio.reading.source import Source, Stamp, unreadable
+from keyratio.reading.source import NO_STAT, FileStat, Source, unreadable
+from keyratio.reading.source_list import SourceList, identity_of
 from keyratio.reading.stream import STDIN
+from keyratio.system.platform import file_status
+from keyratio.system.scratch import Spool, sorted_on_disk
 from keyratio.wording import warn
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
+OnFailure = Callable[[str, str], None]  # hears of a path, and what is wrong with it
 
 _DATASET_NAME = re.compile(r"_SUCCESS$|_(common_)?metadata$|_temporary$|part-\d|\w+=[^=]*$|.*\.parquet$")
 
@@ -29,48 +33,72 @@ class _Found(NamedTuple):
     path: str
     within: str  # its path inside the folder that was named; empty if the file itself was
     real: str = ""
-    stamp: Stamp | None = None
-    identity: object = None  # the same for each name of one file
+    stat: FileStat = NO_STAT
+    identity: bytes = b""  # the same for each name of one file
+    link: str = ""
     error: OSError | None = None
 
 
-def find_sources(paths: Paths, reading: Reading, failed: dict[str, str] | None = None) -> list[Source]:
-    """Each file once, however many names it has. Folders are walked in order of name, without hidden files or
-    stores. What cannot be found goes in `failed`, or is raised.
-    """
-    sources: dict[object, Source] = {}
-    problems = {} if failed is None else failed
-    needs_folders = reading.label_from or reading.where or reading.time_field
+def find_sources(paths: Paths, reading: Reading) -> SourceList:
+    """For a job that needs them all."""
+
+    def refuse(path: str, message: str) -> None:
+        raise InputError(message)
+
+    sources = SourceList()
     for path in _listed(paths):
-        is_empty = True
+        if not _add_found(sources, path, reading, refuse) and not os.path.isfile(path):
+            if reading.include or reading.exclude:
+                raise InputError(f"{path}: the folder holds no files that --include and --exclude let through")
+            raise InputError(f"{path}: the folder holds no files; check the path")
+    return sources
+
+
+def find_what_is_there(paths: Paths, reading: Reading, on_failure: OnFailure) -> SourceList:
+    """For a job that runs again and again: a folder may be empty, and a bad path blocks no other."""
+    sources = SourceList()
+    for path in _listed(paths):
+        _add_found(sources, path, reading, on_failure)
+    return sources
+
+
+def _add_found(sources: SourceList, path: str, reading: Reading, on_failure: OnFailure) -> bool:
+    """Folders are walked in order of name, without hidden files or stores. Return whether anything was there."""
+    needs_folders = reading.label_from or reading.where or reading.time_field
+    is_empty, is_whole = True, not (reading.include or reading.exclude or reading.where)
+
+    def readable() -> Iterator[tuple[bytes, Source]]:
+        nonlocal is_empty, is_whole
         for found in _find(path, reading):
             is_empty = False
             try:
-                if found.error or found.stamp is None:
-                    raise unreadable(found.error or OSError())
+                if found.error:
+                    raise unreadable(found.error)
                 above = os.path.dirname(_as_named(found.path, found.path)) if needs_folders else ""
                 folder = os.path.basename(os.path.abspath(above)) if reading.label_from else ""
                 if own := _reading_in(reading, found.within.rpartition("/")[0], above, folder):
-                    sources.setdefault(
-                        found.identity, Source(found.path, own, found.real, found.stamp, not found.within)
-                    )
+                    yield found.identity, Source(found.path, own, found.real, found.stat, not found.within, found.link)
             except InputError as error:
-                problems[found.path] = f"{found.path}: {error}" if isinstance(error, BadRecord) else str(error)
-        if is_empty and not (os.path.isfile(path) and (reading.include or reading.exclude)):
-            what = (
-                "that --include and --exclude let through" if reading.include or reading.exclude else "; check the path"
-            )
-            problems[path] = f"{path}: the folder holds no files {what}".replace(" ;", ";")
-    if failed is None and problems:
-        raise InputError(next(iter(problems.values())))
-    return list(sources.values())
+                is_whole = False
+                on_failure(found.path, f"{found.path}: {error}" if isinstance(error, BadRecord) else str(error))
+
+    sources.extend(readable())
+    if is_whole and path != STDIN:
+        root = remote.without_secrets(path) if remote.is_url(path) else os.path.realpath(path)
+        if not sources.at(root):
+            sources.whole_folders.append(root.rstrip("/"))
+    return not is_empty
 
 
 def require_any(paths: Sequence[str], reading: Reading) -> None:
-    """Raise unless there is some file to read."""
-    if all(found.error for path in paths for found in _find(path, reading)):
-        find_sources(paths, reading)
-        raise InputError("--include and --exclude let no file through; check them")
+    """Raise if none of the paths can be read."""
+    firsts = []
+    for path in paths:
+        first = next(_find(path, reading), None)
+        if not (first and first.error and not first.within):
+            return
+        firsts.append(first.error)
+    raise unreadable(firsts[0])
 
 
 def _listed(paths: Paths) -> Iterator[str]:
@@ -85,36 +113,46 @@ def _find(path: str, reading: Reading) -> Iterator[_Found]:
     if path == STDIN:
         if reading.label_from:
             raise UsageError("standard input has no folder to take a label from; use --label")
-        return iter([_Found(path, "", path, Source.at(path, reading).stamp, path)])
-    found = _at_url(path) if remote.is_url(path) else _walk(path, os.path.realpath(path), "", is_dataset=False)
+        return iter([_Found(path, "", path, NO_STAT, path.encode())])
+    if remote.is_url(path):
+        found = _at_url(path)
+    else:
+        found = _walk(path, os.path.abspath(path), os.path.realpath(path), "", is_dataset=False)
+    if not (reading.include or reading.exclude):
+        return found
     return (file for file in found if file.error or reading.wants(file.within or _as_named(path, path)))
 
 
-def _walk(path: str, real: str, within: str, *, is_dataset: bool) -> Iterator[_Found]:
+def _walk(path: str, absolute: str, real: str, within: str, *, is_dataset: bool) -> Iterator[_Found]:
     try:
-        status = os.lstat(path) if within else os.stat(path)
-        if stat.S_ISLNK(status.st_mode):
-            real, status = os.path.realpath(path), os.stat(path)
-            if stat.S_ISDIR(status.st_mode):
+        mode, device, *fields = file_status(path, follow_links=not within)
+        if stat.S_ISLNK(mode):
+            real, (mode, device, *fields) = os.path.realpath(path), file_status(path)
+            if stat.S_ISDIR(mode):
                 return
-        names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else None
+        if stat.S_ISDIR(mode):
+            with os.scandir(path) as entries:
+                names = Spool(sorted_on_disk(entry.name for entry in entries))
     except OSError as error:
         if not (within and isinstance(error, FileNotFoundError)):  # files come and go in a folder of logs
             yield _Found(path, within, error=error)
         return
-    if names is None:
-        if not within or (stat.S_ISREG(status.st_mode) and not path.endswith(".kr")):
-            identity = status.st_dev << 64 | status.st_ino
-            yield _Found(path, within, path if real == path else real, Stamp.of_file(path, status), identity)
+    if not stat.S_ISDIR(mode):
+        if not within or (stat.S_ISREG(mode) and not path.endswith(".kr")):
+            found = FileStat.of(*fields) if stat.S_ISREG(mode) else NO_STAT
+            yield _Found(
+                path, within, real, found, identity_of(device, fields[0]), "" if absolute == real else absolute
+            )
     elif "data.mdb" not in names:
         is_dataset = is_dataset or _is_dataset(names)
-        folder, real, within = os.path.join(path, ""), os.path.join(real, ""), within and within + "/"
+        path, absolute, real = (os.path.join(folder, "") for folder in (path, absolute, real))
+        within = within and within + "/"
         for name in names:
             if name[0] not in ("._" if is_dataset else "."):
-                yield from _walk(folder + name, real + name, within + name, is_dataset=is_dataset)
+                yield from _walk(path + name, absolute + name, real + name, within + name, is_dataset=is_dataset)
 
 
-def _is_dataset(names: Sequence[str]) -> bool:
+def _is_dataset(names: Iterable[str]) -> bool:
     """Whether Spark, Hive or their like wrote a folder. They keep what is not data under a leading underscore."""
     return any(map(_DATASET_NAME.match, names))
 
@@ -135,7 +173,7 @@ def _at_url(url: str) -> Iterator[_Found]:
         if not any(name[:1] in hidden for name in within.split("/") if name):
             path = f"{url.rstrip('/')}/{within}" if within else url
             real = remote.without_secrets(path)
-            yield _Found(path, _as_named(url, within), real, Stamp.of_url(real, *facts), real)
+            yield _Found(path, _as_named(url, within), real, FileStat.of_url(real, *facts), os.fsencode(real))
 
 
 def _partitions(folders: str) -> Iterator[tuple[str, str, str]]:

@@ -16,9 +16,10 @@ from itertools import repeat
 from pathlib import Path
 
 _statx = getattr(ctypes.CDLL(None), "statx", None)
-_STATX_BTIME = 0x800
-_AT_FDCWD = -100
+_STATX_BASIC_STATS, _STATX_BTIME = 0x7FF, 0x800
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _StatxAnswer = ctypes.c_char * 256
+_STATX_FIELDS = struct.Struct("=I24xH2xQq32x" + "qI4x" * 3 + "8xQ")
 
 
 @contextmanager
@@ -86,15 +87,19 @@ def path_of(opened: int, last_known: Path) -> Path:
     raise FileNotFoundError(0, "it has been moved or replaced since it was opened")
 
 
-def birth_time(path: str, status: os.stat_result) -> int:
-    """When a file was created, in nanoseconds; 0 where the filesystem does not say."""
-    if _statx is None:
-        return int(getattr(status, "st_birthtime", 0) * 1e9)
-    answer = _StatxAnswer()
-    if _statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer):
-        return 0
-    mask, inode, seconds, nanoseconds = struct.unpack_from("=I28xQ40xqI", answer)
-    return int(seconds * 10**9 + nanoseconds) if mask & _STATX_BTIME and inode == status.st_ino else 0
+def file_status(path: str, *, follow_links: bool = True) -> tuple[int, int, int, int, int, int, int]:
+    """A file's mode, device, inode, birth time, size, mtime and ctime. Python's own `stat` lacks the birth time.
+
+    Times are in nanoseconds, and the birth time is 0 where the filesystem does not say.
+    """
+    answer, flags = _StatxAnswer(), 0 if follow_links else _AT_SYMLINK_NOFOLLOW
+    if _statx and not _statx(_AT_FDCWD, os.fsencode(path), flags, _STATX_BASIC_STATS | _STATX_BTIME, answer):
+        mask, mode, inode, size, *times, device = _STATX_FIELDS.unpack_from(answer)
+        birth = times[0] * 10**9 + times[1] if mask & _STATX_BTIME else 0
+        return mode, device, inode, birth, size, times[4] * 10**9 + times[5], times[2] * 10**9 + times[3]
+    found = os.stat(path, follow_symlinks=follow_links)
+    birth = int(getattr(found, "st_birthtime", 0) * 1e9)
+    return found.st_mode, found.st_dev, found.st_ino, birth, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def copy_access(model: os.stat_result, path: Path) -> None:

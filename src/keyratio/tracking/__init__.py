@@ -1,0 +1,1 @@
+"""Which files a store has counted, and what has become of them since."""
