@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 from reference import Log, Model, generated_lines, write
+from test_lakes import REPLACE, rows, save
+from test_periods import assert_matches
 
 import keyratio
 from keyratio import distributed
@@ -17,13 +19,14 @@ from keyratio.settings import Settings
 from keyratio.tracking.bookmark import Bookmark
 from keyratio.tracking.task import ReadTask
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     folder = str(tmp_path_factory.mktemp("dask"))
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, local_directory=folder, **options) as local,
+        LocalCluster(n_workers=2, threads_per_worker=1, local_directory=folder, **LOOPBACK) as local,
         Client(local) as client,
     ):
         yield client
@@ -128,6 +131,45 @@ def test_rotated_logs_and_copies(client, store):
     assert list(distributed.add_files(client, store, "logs", "x").copies) == ["logs/a.log.gz"]
     log.assert_counted(store)
     assert distributed.build(client, "out.kr", "logs", "x").ngrams == 420
+
+
+def test_a_lake_is_followed(client, store):
+    kept = save("lake/day=2026-01-01/part-0.parquet", rows(1, "a b", "c d"))
+    kept += save("lake/day=2026-01-02/part-0.parquet", rows(2, "e f"))
+    save("lake/day=2026-01-02/part-1.parquet", rows(2, "g h"))
+    distributed.add_files(client, store, "lake", **REPLACE)
+    os.remove("lake/day=2026-01-02/part-1.parquet")
+    new = save("lake/day=2026-01-02/part-2.parquet", rows(2, "i j"))
+    assert distributed.add_files(client, store, "lake", **REPLACE).replaced == ["2026-01-02"]
+    assert_matches(store, kept + new)
+
+
+def test_a_file_that_is_rotated_before_a_retry(client, store, monkeypatch):
+    log, reduced = Log(), cluster.Job.reduced
+
+    def after_losing_the_workers(job, *arguments):
+        os.rename("logs/a.log", "logs/a.log.1")
+        log.append("logs/a.log", 5)
+        client.restart_workers(list(client.nthreads()))
+        return reduced(job, *arguments)
+
+    log.append(write("logs/a.log", ""), 200)
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster.Job, "reduced", after_losing_the_workers)
+        with pytest.raises(keyratio.InputError, match="nothing was committed; run the same again"):
+            distributed.add_files(client, store, "logs", "x")
+    assert store.labels == []
+    distributed.add_files(client, store, "logs", "x")
+    log.assert_counted(store)
+
+
+def test_a_lost_scheduler(store, monkeypatch):
+    reduced = cluster.Job.reduced
+    with LocalCluster(n_workers=1, **LOOPBACK) as local, Client(local, set_as_default=False) as client:
+        monkeypatch.setattr(cluster.Job, "reduced", lambda *given: local.close() or reduced(*given))
+        with pytest.raises(keyratio.Error, match="the cluster gave up"):
+            distributed.add_files(client, store, write("a.txt", "a b\n"), "x")
+    assert (store.labels, store.add_files("a.txt", "x").ngrams) == ([], 1)
 
 
 def test_urls_and_patterns(client, store, web):

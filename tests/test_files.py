@@ -543,9 +543,10 @@ def test_a_log_that_is_rotated_to_the_name_of_a_backup(store, log):
         log.assert_counted(store)
 
 
-def test_lists_of_files_that_outgrow_memory(store, log, monkeypatch):
-    for name, size in {"_BLOCK_ITEMS": 2, "_HELD_ITEMS": 4, "_SORTED_AT_ONCE": 3, "_MERGED_AT_ONCE": 2}.items():
+def test_lists_of_files_that_outgrow_memory(new_store, log, monkeypatch):
+    for name, size in {"_BLOCK_ITEMS": 2, "HELD_ITEMS": 4, "_SORTED_AT_ONCE": 3, "_MERGED_AT_ONCE": 2}.items():
         monkeypatch.setattr(scratch, name, size)
+    store = new_store(memory="64KB")
     paths = [log.append(f"logs/{number}.log", 1 + number) for number in range(20)]
     assert list(store.add_files("logs", "x").files) == sorted(paths)
     for number in range(20):
@@ -590,8 +591,8 @@ def test_a_rerun_reads_no_unchanged_file(store, log, monkeypatch):
     shutil.copy("logs/9.log", "logs/9.log.1")
     store.add_files("logs", "x")
     os.rename("logs", "moved")
-    for method in ("stream", "plain_start"):
-        monkeypatch.setattr(source.Source, method, pytest.fail)
+    for reader in ("Stream", "read_starts"):
+        monkeypatch.setattr(source, reader, pytest.fail)
     assert len(store.add_files("moved", "x").already_counted) == 51
 
 

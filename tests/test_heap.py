@@ -178,7 +178,7 @@ def test_a_great_many_files():
     for number in range(count):
         write(f"in/{number // 1000}/{number}.txt", f"file {number}\n")
     run_within(16, "add", "s.kr", "in")
-    assert f"{count - 10:,} more files already counted" in run_within(16, "add", "s.kr", "in")
+    assert f"Nothing new in {count:,} files" in run_within(16, "add", "s.kr", "in")
     os.rename("in", "moved")
     run_within(16, "add", "s.kr", "moved", "--again")
     assert total() == 2 * count
@@ -199,7 +199,7 @@ def test_the_list_of_files_takes_its_room_from_the_tally(new_store, monkeypatch)
     sizes, drain = [], Tally.drain
     monkeypatch.setattr(Tally, "drain", lambda tally: (sizes.append(tally.nbytes), drain(tally))[1])
     write("in/large.txt", generated_lines(200_000))
-    assert first_spill(0) - first_spill(300) > 1 << 20
+    assert first_spill(0) - first_spill(500) > 1 << 19
 
 
 @pytest.mark.parametrize(

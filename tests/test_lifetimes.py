@@ -225,7 +225,7 @@ class FilesThatAreCopiedAndRewritten(Folder):
 
 TestLogsThatBeginAlike, TestCopies = LogsThatBeginAlike.TestCase, FilesThatAreCopiedAndRewritten.TestCase
 TestLogsThatBeginAlike.settings = TestCopies.settings = settings(
-    max_examples=int(os.environ.get("N", 600 if STRESS else 40)), stateful_step_count=30, phases=[Phase.generate]
+    max_examples=600 if STRESS else 40, stateful_step_count=30, phases=[Phase.generate]
 )  # shrinking takes minutes
 
 DAEMON = """
@@ -240,6 +240,23 @@ while sys.stdin.readline():
         log = os.open("logs/app.log", flags)
     print(number, flush=True)
 """
+
+
+@pytest.mark.skipif(not shutil.which("logrotate"), reason="needs logrotate")
+@pytest.mark.parametrize("named", ["logs", "logs/app.log"])
+@pytest.mark.parametrize("mode", ["create", "copytruncate"])
+def test_the_command_follows_real_logrotate(cli, mode, named):
+    log = Log()
+    log.append(write("logs/app.log", ""), 3)
+    write("rules", f'"{os.path.realpath("logs/app.log")}" {{\n{mode}\nrotate 3\ncompress\ndelaycompress\n}}\n')
+    for rotations, lines in [(0, 1), (1, 200), (2, 2), (1, 0), (3, 90)]:
+        for _ in range(rotations):
+            log.append("logs/app.log", lines)
+            subprocess.run(["logrotate", "--force", "--state", "state", "rules"], check=True)
+        log.append("logs/app.log", lines)
+        assert cli("add", "s.kr", named, "--label", "x", "--quiet").stderr == ""
+        with keyratio.open("s.kr") as store:
+            log.assert_counted(store)
 
 
 @pytest.mark.skipif(not STRESS or not shutil.which("logrotate"), reason="runs logrotate for a while")

@@ -8,6 +8,7 @@ from keyratio.errors import UsageError
 from keyratio.system.platform import usable_cores
 
 MB = 1 << 20
+FILE_BYTES = 1536  # of the records of one file
 DEFAULT_MEMORY = "256MB"
 
 
@@ -44,6 +45,11 @@ class Budget:
     def transaction(self) -> int:
         """Blocks that wait for one LMDB transaction, which then copies them."""
         return max(64 << 10, min(8 * MB, self.memory // 16))
+
+    @property
+    def listed_files(self) -> int:
+        """How many of a job's files have their records in memory. Those of more wait on disk."""
+        return self.memory // 12 // FILE_BYTES + 1
 
     @property
     def cache(self) -> int:

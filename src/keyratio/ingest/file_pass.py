@@ -70,9 +70,13 @@ class FilePass:
     def _until_stopped(self, tasks: Iterable[ReadTask]) -> Iterator[ReadTask]:
         for task in tasks:
             yield task
-            if self._stop and self._stop.is_set():
-                self._report.added.stopped = True
+            if self._has_stopped():
                 return
+
+    def _has_stopped(self) -> bool:
+        if self._stop and self._stop.is_set():
+            self._report.added.stopped = True
+        return self._report.added.stopped
 
     def _events(self, task: ReadTask) -> Iterator[Event]:
         pipeline = self._writer.pipeline
@@ -81,6 +85,7 @@ class FilePass:
                 yield event
                 if task.source.real == self._abandoned:
                     break
+        self._has_stopped()
         if task.source.pipe:
             yield None
 

@@ -58,7 +58,9 @@ class Ingestion:
         elif self.keep:
             raise UsageError("--keep counts periods; put the records in some, with --per or --period")
         unreadable = Spool[tuple[str, str]]()
-        sources = find_what_is_there(paths, reading, lambda *failure: unreadable.append(failure))
+        sources = find_what_is_there(
+            paths, reading, lambda *failure: unreadable.append(failure), self.writer.budget.listed_files
+        )
         return self.run(sources, unreadable)
 
     def run(self, sources: SourceList, unreadable: Iterable[tuple[str, str]] = ()) -> Added:
@@ -73,11 +75,12 @@ class Ingestion:
 
     @contextmanager
     def _attempt(self, *, resumable: bool) -> Iterator[None]:
-        self.report, self._gauge = Report(), Gauge(self.progress)
+        self.report, self._gauge = Report(self._sources.room), Gauge(self.progress)
         self._is_resumable, self._periods = resumable, set[str]()
         for path, message in self._unreadable:
             self.report.unreadable(path, message)
         with self.writer.turn(resumable=resumable):
+            self.writer.pipeline.make_room_for(len(self._sources))
             self._set_due(0)
             yield
 
@@ -192,7 +195,7 @@ class Ingestion:
         if not self.report.added.stopped:
             self._count_rounds(replacement.obstacle)
         if self.report.added.stopped:  # and nothing is committed
-            self.report = Report()
+            self.report = Report(self._sources.room)
             self.report.added.stopped = True
             return
         self.report.added.replaced = periods

@@ -8,9 +8,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from keyratio.budget import Budget
+from keyratio.budget import FILE_BYTES, Budget
 from keyratio.errors import InputError
 from keyratio.ingest.file_batch import FileBatch, in_batches
 from keyratio.ingest.tally import Arena, Entry, Tally
@@ -69,12 +69,15 @@ class Pipeline:
         self.chunk_size = max(1024, min(self.budget.chunk, self.limit // 8) // len(self.settings.orders) // characters)
         self.weight_limit = self.chunk_size // 2
         self.understood = Understood()
-        self._held_bytes = 0  # of the budget, by the reader
+        self._listed_bytes = self._held_bytes = 0  # of the budget, by the lists of files and by their reader
         self.arena = Arena(self.budget)
         self._idle: list[tuple[Tokens, SlabMaker]] = []
 
+    def make_room_for(self, files: int) -> None:
+        self._listed_bytes = min(files, self.budget.listed_files) * FILE_BYTES
+
     def add(self, entries: Iterable[Entry]) -> None:
-        room = min(self.limit, self.budget.tally - self._held_bytes)
+        room = min(self.limit, self.budget.tally - self._listed_bytes - self._held_bytes)
         if self.tally.nbytes >= max(room, self.limit // 16) or self.tally.is_too_wide:
             self.spill()
         self.tally.extend(entries)
@@ -96,13 +99,13 @@ class Pipeline:
         """Empty a token buffer."""
         return Entry.of_slab(maker.make(tokens, self.arena.allocate), weight)._replace(provenance=tokens.provenance)
 
-    def count(self, events: Iterable[Event | FileBatch]) -> Generator[Outcome]:
+    def count(self, events: Iterable[Event | FileBatch[Any]]) -> Generator[Outcome]:
         """The same events in the same order, with the work done."""
         with closing(in_order(self.budget, self._begin, events, only=Work | FileBatch)) as results:
             for outcomes in results:
                 yield from outcomes
 
-    def _begin(self, item: Event | FileBatch) -> Iterable[Outcome]:
+    def _begin(self, item: Event | FileBatch[Any]) -> Iterable[Outcome]:
         """A chunk can stand for any amount of counts, so a thread makes only the first. The caller makes the rest."""
         if isinstance(item, FileBatch):
             joint = self._together(item)
@@ -113,16 +116,18 @@ class Pipeline:
         outcomes = self._counted(item)
         return chain(list(islice(outcomes, _MOST_SLABS)), outcomes)
 
-    def _together(self, batch: FileBatch) -> Counted | None:
+    def _together(self, batch: FileBatch[Any]) -> Counted | None:
         """None if the files have to be counted one by one."""
-        work = Work(batch.source, Chunk(partial(batch.format.records_of_files, batch.contents)), batch.sign)
+        source = batch.parts[0].source
+        work = Work(source, Chunk(partial(batch.format.records_of_files, batch.contents)), batch.sign)
         done = list(islice(self._counted(work), _MOST_SLABS + 1))
         if len(done) > _MOST_SLABS or any(counted.error or counted.skipped for counted in done):
             return None
-        if batch.source.reading.must_be_used - self.understood.used - dict(done[-1].sample.used).keys():
+        if source.reading.must_be_used - self.understood.used - dict(done[-1].sample.used).keys():
             return None
         entries = [entry for counted in done for entry in counted.entries]
-        return done[-1]._replace(entries=entries, bytes_read=batch.bytes_read, ends=batch.ends)
+        nbytes = sum(part.source.stat.size for part in batch.parts)
+        return done[-1]._replace(entries=entries, bytes_read=nbytes, ends=batch.ends)
 
     def _counted(self, work: Work) -> Iterator[Counted]:
         source, chunk, sign, bytes_read = work

@@ -21,10 +21,11 @@ Progress = Callable[[int, int], None]
 
 
 class Report:
-    def __init__(self) -> None:
+    def __init__(self, room: int) -> None:
         self.added = Added()
+        self.added.by_path["files"] = Spool(room=room)
         self.on_shortfall: Callable[[Source], None] = lambda source: None  # a file that could have added more
-        self._new_contents = Spool[tuple[int, int]]()
+        self._new_contents = Spool[tuple[int, int]](room=room)
 
     def read(self, ends: Sequence[Reached]) -> None:
         """Each is as far as its file gets in this run."""

@@ -3,6 +3,7 @@
 import re
 
 from keyratio.errors import BadRecord
+from keyratio.kernel.text.boundaries import has_controls
 
 PARQUET_MAGIC, ARROW_MAGICS = b"PAR1\x15", (b"ARROW1\0", b"\xff\xff\xff\xff")
 COLUMNAR_MAGICS = (PARQUET_MAGIC, *ARROW_MAGICS)
@@ -39,9 +40,9 @@ def refuse_binary(start: bytes) -> None:
 
 
 def refuse_controls(head: bytes) -> None:
-    controls = head[:4096].translate(None, _NOT_CONTROLS)
-    if not controls or head.startswith(COLUMNAR_MAGICS):
+    if head.startswith(COLUMNAR_MAGICS) or not has_controls(head, 4096):
         return
+    controls = head[:4096].translate(None, _NOT_CONTROLS)
     if 8 * controls.count(0) > min(len(head), 4096) and (
         head[:2] in (b"\xff\xfe", b"\xfe\xff") or len(set(controls)) < 8
     ):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 from importlib import import_module
+from itertools import islice
 from typing import Any
 
 import msgpack
@@ -21,6 +22,8 @@ from keyratio.reading.stream import HEAD_BYTES
 
 _BOM = b"\xef\xbb\xbf"
 _FIRST_LINE = re.compile(rb"\s*([^\r\n]*)\s*")
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|$)")
+_RECORD_NAMES = {*TEXT_NAMES, *LABEL_NAMES}
 _CLASSES = {  # imported when needed, since some bring pyarrow
     "text": "text.Text",
     "conll": "conll.Conll",
@@ -137,9 +140,9 @@ def _kind_of_json(first: str, named: str | None, *, more_lines: bool) -> str:
 
 def _heads_counts(head: bytes, fields_named: bool) -> bool:
     """Whether a header like `word,count` comes, perhaps under titles, before any that names a text."""
-    for line in head[:2048].splitlines()[: 1 if fields_named else 10]:
-        headings = _headings(line)
-        if headings & {*TEXT_NAMES, *LABEL_NAMES}:
+    for line in islice(_LINE.finditer(head, 0, 2048), 1 if fields_named else 10):
+        headings = _headings(line[1])
+        if headings & _RECORD_NAMES:
             break
         if headings & set(KEY_NAMES) and headings & set(COUNT_NAMES):
             return len(headings) == 2 or not fields_named

@@ -26,6 +26,7 @@ StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
 OnFailure = Callable[[str, str], None]  # hears of a path, and what is wrong with it
 
+_NAMES_HELD = 16_384  # of one folder
 _DATASET_NAME = re.compile(r"_SUCCESS$|_(common_)?metadata$|_temporary$|part-\d|\w+=[^=]*$|.*\.parquet$")
 
 
@@ -54,9 +55,9 @@ def find_sources(paths: Paths, reading: Reading) -> SourceList:
     return sources
 
 
-def find_what_is_there(paths: Paths, reading: Reading, on_failure: OnFailure) -> SourceList:
+def find_what_is_there(paths: Paths, reading: Reading, on_failure: OnFailure, room: int) -> SourceList:
     """For a job that runs again and again: a folder may be empty, and a bad path blocks no other."""
-    sources = SourceList()
+    sources = SourceList(room)
     for path in _listed(paths):
         _add_found(sources, path, reading, on_failure)
     return sources
@@ -66,27 +67,23 @@ def _add_found(sources: SourceList, path: str, reading: Reading, on_failure: OnF
     """Folders are walked in order of name, without hidden files or stores. Return whether anything was there."""
     needs_folders = reading.label_from or reading.where or reading.time_field
     is_empty, is_whole = True, not (reading.include or reading.exclude or reading.where)
-
-    def readable() -> Iterator[tuple[bytes, Source]]:
-        nonlocal is_empty, is_whole
-        for found in _find(path, reading):
-            is_empty = False
-            try:
-                if found.error:
-                    raise unreadable(found.error)
-                above = os.path.dirname(_as_named(found.path, found.path)) if needs_folders else ""
-                folder = os.path.basename(os.path.abspath(above)) if reading.label_from else ""
-                if own := _reading_in(reading, found.within.rpartition("/")[0], above, folder):
-                    yield found.identity, Source(found.path, own, found.real, found.stat, not found.within, found.link)
-            except InputError as error:
-                is_whole = False
-                on_failure(found.path, f"{found.path}: {error}" if isinstance(error, BadRecord) else str(error))
-
-    sources.extend(readable())
-    if is_whole and path != STDIN:
+    for found in _find(path, reading):
+        is_empty, is_whole = False, is_whole and bool(found.within)
+        try:
+            if found.error:
+                raise unreadable(found.error)
+            above = os.path.dirname(_as_named(found.path, found.path)) if needs_folders else ""
+            folder = os.path.basename(os.path.abspath(above)) if reading.label_from else ""
+            if own := _reading_in(reading, found.within.rpartition("/")[0], above, folder):
+                sources.add(
+                    Source(found.path, own, found.real, found.stat, not found.within, found.link), found.identity
+                )
+        except InputError as error:
+            is_whole = False
+            on_failure(found.path, f"{found.path}: {error}" if isinstance(error, BadRecord) else str(error))
+    if is_whole:
         root = remote.without_secrets(path) if remote.is_url(path) else os.path.realpath(path)
-        if not sources.at(root):
-            sources.whole_folders.append(root.rstrip("/"))
+        sources.whole_folders.append(root.rstrip("/"))
     return not is_empty
 
 
@@ -114,42 +111,59 @@ def _find(path: str, reading: Reading) -> Iterator[_Found]:
         if reading.label_from:
             raise UsageError("standard input has no folder to take a label from; use --label")
         return iter([_Found(path, "", path, NO_STAT, path.encode())])
-    if remote.is_url(path):
-        found = _at_url(path)
-    else:
-        found = _walk(path, os.path.abspath(path), os.path.realpath(path), "", is_dataset=False)
+    found = _at_url(path) if remote.is_url(path) else _at_path(path)
     if not (reading.include or reading.exclude):
         return found
     return (file for file in found if file.error or reading.wants(file.within or _as_named(path, path)))
 
 
 def _walk(path: str, absolute: str, real: str, within: str, *, is_dataset: bool) -> Iterator[_Found]:
+    """The files in a folder, at any depth."""
     try:
-        mode, device, *fields = file_status(path, follow_links=not within)
-        if stat.S_ISLNK(mode):
-            real, (mode, device, *fields) = os.path.realpath(path), file_status(path)
-            if stat.S_ISDIR(mode):
-                return
-        if stat.S_ISDIR(mode):
-            with os.scandir(path) as entries:
-                names = Spool(sorted_on_disk(entry.name for entry in entries))
+        with os.scandir(path) as entries:
+            names = Spool(sorted_on_disk(entry.name for entry in entries), _NAMES_HELD)
     except OSError as error:
-        if not (within and isinstance(error, FileNotFoundError)):  # files come and go in a folder of logs
+        if not isinstance(error, FileNotFoundError):
             yield _Found(path, within, error=error)
         return
-    if not stat.S_ISDIR(mode):
-        if not within or (stat.S_ISREG(mode) and not path.endswith(".kr")):
-            found = FileStat.of(*fields) if stat.S_ISREG(mode) else NO_STAT
-            yield _Found(
-                path, within, real, found, identity_of(device, fields[0]), "" if absolute == real else absolute
-            )
-    elif "data.mdb" not in names:
-        is_dataset = is_dataset or _is_dataset(names)
-        path, absolute, real = (os.path.join(folder, "") for folder in (path, absolute, real))
-        within = within and within + "/"
-        for name in names:
-            if name[0] not in ("._" if is_dataset else "."):
-                yield from _walk(path + name, absolute + name, real + name, within + name, is_dataset=is_dataset)
+    if "data.mdb" in names:
+        return
+    is_dataset = is_dataset or _is_dataset(names)
+    path, absolute, real = (os.path.join(folder, "") for folder in (path, absolute, real))
+    within, hidden = within and within + "/", "._" if is_dataset else "."
+    for name in names:
+        if name[0] in hidden:
+            continue
+        try:
+            target, status = real + name, file_status(path + name, follow_links=False)
+            if stat.S_ISDIR(status[0]):
+                yield from _walk(path + name, absolute + name, target, within + name, is_dataset=is_dataset)
+                continue
+            if stat.S_ISLNK(status[0]):
+                target, status = os.path.realpath(path + name), file_status(path + name)
+            if stat.S_ISREG(status[0]) and not name.endswith(".kr"):
+                yield _file(path + name, absolute + name, target, within + name, status)
+        except FileNotFoundError:
+            pass  # files come and go in a folder of logs
+        except OSError as error:
+            yield _Found(path + name, within + name, error=error)
+
+
+def _at_path(path: str) -> Iterator[_Found]:
+    absolute, real = os.path.abspath(path), os.path.realpath(path)
+    try:
+        status = file_status(path)
+    except OSError as error:
+        return iter([_Found(path, "", error=error)])
+    if stat.S_ISDIR(status[0]):
+        return _walk(path, absolute, real, "", is_dataset=False)
+    return iter([_file(path, absolute, real, "", status)])
+
+
+def _file(path: str, absolute: str, real: str, within: str, status: tuple[int, ...]) -> _Found:
+    found = FileStat.of(*status[2:]) if stat.S_ISREG(status[0]) else NO_STAT
+    link = "" if absolute == real else absolute
+    return _Found(path, within, path if path == real else real, found, identity_of(*status[1:3]), link)
 
 
 def _is_dataset(names: Iterable[str]) -> bool:

@@ -15,6 +15,7 @@ from keyratio.errors import BadRecord
 from keyratio.reading.options import LABEL_NAMES, plain
 
 _COUNT_LAST, _COUNT_FIRST = re.compile(r"(\S.*?)[ \t,;]+(\d+)"), re.compile(r"(\d+)[ \t,;]+(\S.*)")
+_TWO_LINES = re.compile(rb"\s*(.*)\s*(.*)")
 _WORD = re.compile(r"(?<!\S)[^\W\d]+(?![^\s.,:;!?])")
 
 
@@ -39,14 +40,18 @@ def likeliest_text(record: Mapping[str, Any]) -> str | None:
 
 
 def refuse_lookalikes(head: bytes) -> None:
-    first, second, *_ = [*filter(None, map(bytes.strip, head[:1024].lstrip().split(b"\n", 8))), b"", b""]
-    are_numbered = all(line[:1].isdigit() or line[-1:].isdigit() for line in (first, second or first))
+    first, second = map(bytes.rstrip, _TWO_LINES.match(head, 0, 1024).groups())  # type: ignore[union-attr]
+    are_numbered = _is_numbered(first) and _is_numbered(second or first)
     if not (first[:1] in (b"{", b"#") or are_numbered or b"\t" in first or b"text" in first.lower()):
         return
     lines = [line.strip(" \r") for line in decoded(head[:16384]).split("\n", 200)[:200] if line.strip()]
     lines = lines[: -1 if len(head) > 16384 and len(lines) > 1 else None]
     if lines and (found := _json_logs(lines) or _ranked_list(lines) or _frequency_list(lines) or _table(lines)):
         raise BadRecord(f"it looks like {found[0]}; pass {found[1]}, or --format text if it is plain text")
+
+
+def _is_numbered(line: bytes) -> bool:
+    return line[:1].isdigit() or line[-1:].isdigit()
 
 
 def _json_logs(lines: list[str]) -> tuple[str, str] | None:

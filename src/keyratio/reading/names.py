@@ -11,6 +11,7 @@ _DATE = r"\d{4}[-_.]?\d\d(?:[-_.T]?\d+)*"
 _ROTATED = re.compile(rf"(?P<stem>.+?)(?P<turn>(?:\.\d{{1,4}}|[-_.]{_DATE})+)(?P<suffix>\.[A-Za-z]\w*)?", re.DOTALL)
 _MAY_BE_ROTATED = re.compile(r"\.\d|[-_]\d{4}")  # quick to rule out
 _BACKUP = re.compile(r"(?<=.)(?:\.~\d+~|~|\.(?:bak|backup|old|orig|save))$", re.IGNORECASE)
+_PLAIN = re.compile(r"(?:[^._-]|[-_](?!\d{4}))+\.(?:txt|log|jsonl?|[ct]sv|parquet)")  # most names, told at little cost
 _SEPARATOR = re.compile(r"[\W_]")
 
 
@@ -53,12 +54,14 @@ def without_backup_suffix(name: str) -> str:
 
 def stem(name: str) -> str:
     """What a file's name has in common with those of its rotations, backups and compressed copies."""
-    return live_name(without_backup_suffix(name))
+    return name if _PLAIN.fullmatch(name) else live_name(without_backup_suffix(name))
 
 
 @lru_cache(16)
 def originals(name: str) -> tuple[str, ...]:
     """The names that this one is made from, the nearest first. `job.gz` is made from `job`, but `job.err` is not."""
+    if _PLAIN.fullmatch(name):
+        return ()
     nearest = [without_backup_suffix(name), uncompressed(name), live_name(name)]
     if (dot := name.find(".", 1)) > 0:
         nearest += reversed([name[: match.start()] for match in _SEPARATOR.finditer(name, dot + 1)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import struct
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from keyratio import remote
 from keyratio.errors import BadRecord, Changed, InputError
+from keyratio.kernel.text.small_files import read_starts
 from keyratio.reading import decoding
 from keyratio.reading.formats import Dialect, Format
 from keyratio.reading.options import Reading
@@ -31,7 +33,9 @@ class FileStat(bytes):
 
     @classmethod
     def of(cls, inode: int = 0, birth: int = 0, size: int = 0, modified: int = 0, changed: int = 0) -> FileStat:
-        return cls(_STAT.pack(inode, birth, size, max(-(2**63), min(modified, 2**63 - 1)), changed))
+        if not -(2**63) <= modified < 2**63:
+            modified = 2**63 - 1 if modified > 0 else -(2**63)
+        return cls(_STAT.pack(inode, birth, size, modified, changed))
 
     @classmethod
     def of_file(cls, path: str) -> FileStat:
@@ -106,22 +110,6 @@ class Source(NamedTuple):
         """A change of mode or links, which moves only the ctime, is none."""
         return self._stat_now()[:-8] == self.stat[:-8]
 
-    def plain_start(self, size: int) -> bytes | None:
-        """Its first bytes, if they are its text as they stand. For a small file, a stream costs more than reading."""
-        reading, (inode, birth, on_disk, _, _) = self.reading, _STAT.unpack(self.stat)
-        if reading.encoding != "utf-8" or reading.sheet or on_disk <= 0 or birth == _URL_BIRTH:
-            return None
-        try:
-            opened = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
-            try:
-                data = os.read(opened, size := min(size, on_disk))
-                is_same_file = inode in (0, os.fstat(opened).st_ino)
-            finally:
-                os.close(opened)
-        except OSError:
-            return None
-        return data if is_same_file and len(data) == size and is_plain(data) else None
-
     def stream(self, size: int, end: int | None = None) -> Stream:
         """The file as it was when it was found, since that is what was judged. Later bytes are for a later run.
 
@@ -176,6 +164,18 @@ class Source(NamedTuple):
             format = reader.settle_dialect()
             assert format is not None
             return format
+
+
+def plain_starts(sources: Iterable[Source], most: int) -> list[tuple[bytes, bytes] | None]:
+    """Each one's first bytes and their fingerprint, if they are its text as they stand. A stream costs much more."""
+    requests = []
+    for source in sources:
+        inode, birth, size, _, _ = _STAT.unpack(source.stat)
+        if size > 0 and birth != _URL_BIRTH and source.reading.encoding == "utf-8" and not source.reading.sheet:
+            requests.append((os.fsencode(source.path), inode, min(size, most)))
+        else:
+            requests.append((b"", 0, 0))  # which no file answers to
+    return [start if start and is_plain(start[0]) else None for start in read_starts(requests)]
 
 
 def unreadable(error: OSError) -> InputError:

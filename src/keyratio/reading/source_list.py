@@ -7,48 +7,60 @@ import stat
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 from keyratio.reading.options import Reading
 from keyratio.reading.source import FileStat, Source
 from keyratio.system.platform import file_status
-from keyratio.system.scratch import Database
+from keyratio.system.scratch import HELD_ITEMS, Database, Spool
 
 identity_of = struct.Struct(">QQ").pack  # a device and an inode
 
 _SCHEMA = """
-    create table sources(identity unique, real, others, stat, reading, named, is_sibling);
-    create index by_path on sources(real)
+    create table identities(identity primary key) without rowid;
+    create table paths(path primary key, number) without rowid
 """
-_COLUMNS = "others, stat, reading, named, is_sibling"
 
 
 class SourceList:
-    """Each file once, under the first of its names, in the order that they were found."""
+    """Each file once, under the first of its names, in the order that they were found.
 
-    def __init__(self) -> None:
+    Up to `room` of them stay in memory, here and in each list that is made from this one.
+    """
+
+    def __init__(self, room: int = HELD_ITEMS) -> None:
+        self.room = room
+        self._sources = Spool[Source](room=room)
         self._database = Database(_SCHEMA)
-        self.readings: list[Reading] = []
-        self._numbers: dict[Reading, int] = {}
-        self._count = self.pipes = 0
+        self._has_paths = False
+        self.readings: set[Reading] = set()
+        self.pipes = 0
         self.has_own_paths = False  # whether any file was named or linked to
         self.whole_folders: list[str] = []  # of which no file was left out
 
     @classmethod
     def of(cls, sources: Iterable[Source]) -> SourceList:
-        (listed := cls()).extend((os.fsencode(source.real), source) for source in sources)
+        listed = cls()
+        for source in sources:
+            listed.add(source, os.fsencode(source.real))
         return listed
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._sources)
 
     def __iter__(self) -> Iterator[Source]:
-        return map(self._source, self._database.select(_COLUMNS, "sources"))
+        return iter(self._sources)
 
-    def extend(self, found: Iterable[tuple[bytes, Source]]) -> None:
-        """Each comes after what all its names have in common."""
-        rows = (self._row(identity, source) for identity, source in found)
-        self._count += self._database.run_many("insert or ignore into sources values (?, ?, ?, ?, ?, ?, ?)", rows)
+    def add(self, source: Source, identity: bytes) -> None:
+        """`identity` is the same under all its names."""
+        if not self._database.insert("insert or ignore into identities values (?)", identity):
+            return
+        if self._has_paths:
+            self._database.insert("insert or ignore into paths values (?, ?)", os.fsencode(source.real), len(self))
+        self._sources.append(source)
+        self.readings.add(source.reading)
+        if source.named or source.link:
+            self.has_own_paths = True
+            self.pipes += source.pipe
 
     def add_sibling(self, path: str, log: Source) -> None:
         """Unless it is listed already, or is no file to read."""
@@ -59,21 +71,12 @@ class SourceList:
                 real = os.path.realpath(path)
                 shown = shown if os.path.realpath(shown) == real else path
                 sibling = Source(shown, log.reading, real, FileStat.of(*fields), named=False, is_sibling=True)
-                self.extend([(identity_of(device, fields[0]), sibling)])
+                self.add(sibling, identity_of(device, fields[0]))
 
     def at(self, real: str) -> Source | None:
-        rows = self._database.run(f"select {_COLUMNS} from sources where real = ?", os.fsencode(real))
-        return self._source(rows[0]) if rows else None
-
-    def _row(self, identity: bytes, source: Source) -> tuple[object, ...]:
-        path, reading, real, found, named, link, is_sibling = source
-        if (number := self._numbers.get(reading)) is None:
-            number = self._numbers[reading] = len(self.readings)
-            self.readings.append(reading)
-        self.pipes += source.pipe
-        self.has_own_paths |= named or bool(link)
-        return identity, os.fsencode(real), os.fsencode(f"{path}\0{real}\0{link}"), found, number, named, is_sibling
-
-    def _source(self, row: Any) -> Source:
-        path, real, link = os.fsdecode(row[0]).split("\0")
-        return Source(path, self.readings[row[2]], real, FileStat(row[1]), bool(row[3]), link, bool(row[4]))
+        if not self._has_paths:  # many jobs never ask
+            self._has_paths = True
+            rows = ((os.fsencode(source.real), number) for number, source in enumerate(self))
+            self._database.run_many("insert or ignore into paths values (?, ?)", rows)
+        found = self._database.run("select number from paths where path = ?", os.fsencode(real))
+        return self._sources[found[0][0]] if found else None

@@ -7,15 +7,16 @@ import os
 import pickle
 import sqlite3
 import weakref
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 
-_BLOCK_ITEMS = 256
-_HELD_ITEMS = 8 * _BLOCK_ITEMS
-_SORTED_AT_ONCE = 64 * _BLOCK_ITEMS
+HELD_ITEMS = 1024
+_BLOCK_ITEMS = 128
+_SORTED_AT_ONCE = 16 * HELD_ITEMS
 _MERGED_AT_ONCE = 32
 _PAGE_ROWS = 256
 
@@ -27,29 +28,41 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 class Spool(Generic[Item]):
-    """A list to append to and iterate over."""
+    """A list to append to. About `room` items stay in memory."""
 
-    def __init__(self, items: Iterable[Item] = ()) -> None:
+    def __init__(self, items: Iterable[Item] = (), room: int = 0) -> None:
+        self._room = -(-(room or HELD_ITEMS) // _BLOCK_ITEMS) * _BLOCK_ITEMS
         self._held: list[Item] = []
         self._file: IO[bytes] | None = None
-        self._block_ends = [0]
-        self._written = 0
+        self._block_ends = array("q", [0])
+        self._last_read: tuple[int, list[Item]] = -1, []
         self.extend(items)
 
+    @property
+    def _blocks(self) -> int:
+        return len(self._block_ends) - 1
+
     def __len__(self) -> int:
-        return self._written + len(self._held)
+        return self._blocks * _BLOCK_ITEMS + len(self._held)
 
     def __iter__(self) -> Iterator[Item]:
         """Over the items that it has now."""
-        written = chain.from_iterable(map(self._block, range(len(self._block_ends) - 1)))
-        return chain(written, list(self._held))
+        return chain(chain.from_iterable(map(self._block, range(self._blocks))), list(self._held))
+
+    def __getitem__(self, index: int) -> Item:
+        block, place = divmod(index, _BLOCK_ITEMS)
+        if block >= self._blocks:
+            return self._held[index - self._blocks * _BLOCK_ITEMS]
+        if self._last_read[0] != block:
+            self._last_read = block, self._block(block)
+        return self._last_read[1][place]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spool, (list(self),)
 
     def append(self, item: Item) -> None:
         self._held.append(item)
-        if len(self._held) >= _HELD_ITEMS:
+        if len(self._held) == self._room:
             self._write()
 
     def extend(self, items: Iterable[Item]) -> None:
@@ -66,7 +79,7 @@ class Spool(Generic[Item]):
             pickle.dump(block, self._file, pickle.HIGHEST_PROTOCOL)
             self._block_ends.append(self._file.tell())
         self._file.flush()
-        self._written, self._held = len(self), []
+        self._held, self._room = [], _BLOCK_ITEMS
 
     def _block(self, index: int) -> list[Item]:
         assert self._file is not None
@@ -106,6 +119,13 @@ class Database:
     def run(self, statement: str, *values: object) -> list[Any]:
         try:
             return self._connection.execute(statement, values).fetchall()
+        except sqlite3.OperationalError as error:
+            raise _no_room(error) from None
+
+    def insert(self, statement: str, *values: object) -> bool:
+        """Return whether it added a row."""
+        try:
+            return bool(self._connection.execute(statement, values).rowcount)
         except sqlite3.OperationalError as error:
             raise _no_room(error) from None
 

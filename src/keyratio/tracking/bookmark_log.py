@@ -18,9 +18,7 @@ from keyratio.tracking.bookmark import Bookmark
 Change = Bookmark | str  # a name alone deletes its bookmark
 
 
-def packed(change: Change) -> bytes:
-    record: bytes = msgpack.packb(change, unicode_errors="surrogateescape")
-    return record
+packed: Callable[[Change], bytes] = msgpack.Packer(unicode_errors="surrogateescape").pack  # one call, under the GIL
 
 
 def unpacked(record: bytes) -> Any:

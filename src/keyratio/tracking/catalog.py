@@ -25,6 +25,7 @@ _SCHEMA = """
     create table outdated(name primary key) without rowid
 """
 _SPARE_RECORDS = 256  # beyond one for each bookmark, before the log is worth rewriting
+_CLUE_CELLS = 1 << 20
 _MOST_NAMESAKES = 256
 _AFTER_ALL = b"\xff" * 64
 
@@ -38,6 +39,7 @@ class Catalog:
         self._database = Database(_SCHEMA)
         self._indexes: set[str] = set()
         self._records = 0
+        self._clues = bytearray(_CLUE_CELLS)  # most files lead nowhere, and this says so with no search
         self.label_sets: set[tuple[str, ...]] = set()
         self.has_unfingerprinted = False
         if log:
@@ -60,6 +62,9 @@ class Catalog:
         self.has_unfingerprinted |= bookmark.inherited and not bookmark.fingerprint
         if bookmark.rotated:
             self._database.run("insert or ignore into rotating_logs values (?)", encoded(log_of(bookmark.path)))
+        stem = names.stem(name)
+        for clue in (bookmark.stat.identity, bookmark.path, bookmark.link, stem):
+            self._clues[hash(clue) % _CLUE_CELLS] = True
         path, place = encoded(bookmark.path), encoded(names.without_backup_suffix(bookmark.path))
         where = (
             path,
@@ -67,7 +72,7 @@ class Catalog:
             place,
             encoded(bookmark.link),
             bookmark.stat.identity,
-            encoded(names.stem(name)),
+            encoded(stem),
         )
         what = bookmark.fingerprint, size, _signed(digest or 0)
         return bookmark.name, record, encoded(bookmark.family), int(bookmark.role), *where, *what
@@ -103,6 +108,8 @@ class Catalog:
     # By where they were
 
     def at(self, path: str) -> list[Bookmark]:
+        if not self._clues[hash(path) % _CLUE_CELLS]:
+            return []
         return self._find_all("path", "path = ?", encoded(path))
 
     def in_place_of(self, source: Source) -> list[Bookmark]:
@@ -131,10 +138,15 @@ class Catalog:
 
     def knows_of(self, source: Source) -> bool:
         """Whether its inode, its path or its name leads to any bookmark."""
+        link, stem = source.link or source.real, names.stem(source.name)
+        for clue in (source.stat.identity, source.real, link, stem):
+            if self._clues[hash(clue) % _CLUE_CELLS]:
+                break
+        else:
+            return False
         self._index("identity", "path", "link", "stem, fingerprint")
         query = "select 1 from bookmarks where identity = ? or path = ? or link = ? or stem = ? limit 1"
-        paths = encoded(source.real), encoded(source.link or source.real)
-        return bool(self._database.run(query, source.stat.identity, *paths, encoded(names.stem(source.name))))
+        return bool(self._database.run(query, source.stat.identity, *map(encoded, (source.real, link, stem))))
 
     def options_of_namesakes(self, name: str) -> list[Mapping[str, Any]]:
         """The different options of the first few bookmarks whose files had the same stem as this name."""
@@ -209,7 +221,7 @@ class Catalog:
 
     def mark_outdated(self, bookmark: Bookmark) -> bool:
         """Return whether that is news."""
-        return bool(self._database.run_many("insert or ignore into outdated values (?)", [(bookmark.name,)]))
+        return self._database.insert("insert or ignore into outdated values (?)", bookmark.name)
 
     def is_outdated(self, bookmark: Bookmark) -> bool:
         return bool(self._database.run("select 1 from outdated where name = ?", bookmark.name))

@@ -10,7 +10,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from keyratio.kernel.text.fingerprint import fingerprint_of
-from keyratio.reading.source import Source
+from keyratio.reading.source import Source, plain_starts
 from keyratio.reading.stream import HEAD_BYTES
 from keyratio.tracking.bookmark import Bookmark
 
@@ -34,9 +34,9 @@ class Content:
     @cached_property
     def _start(self) -> tuple[bytes, int, str]:
         """Its head, the hole before that, and why it ends too soon if it does."""
-        if (head := self.source.plain_start(HEAD_BYTES)) is not None:
+        if start := plain_starts([self.source], HEAD_BYTES)[0]:
             self._size = self.source.stat.size
-            return head, 0, ""
+            return start[0], 0, ""
         with closing(self.source.stream(HEAD_BYTES)) as stream:
             stream.fill(HEAD_BYTES + 1)
             self._size = len(stream.buffer) if stream.ended else None

@@ -85,7 +85,7 @@ class Planner:
 
     def _plan_round(self, sources: Iterable[Source]) -> None:
         self._round += 1
-        self._tasks, self._later = Spool[ReadTask](), Spool[Source]()
+        self._tasks, self._later = Spool[ReadTask](room=self._sources.room), Spool[Source]()
         catalog = Catalog(self._log)
         if self._round == 1 and not self._policy.again:
             add_siblings(self._sources, catalog)

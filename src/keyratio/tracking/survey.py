@@ -31,7 +31,7 @@ class Survey:
         self.catalog, self._sources, self._policy = catalog, sources, policy
         self.matcher = Matcher(catalog, sources, rewriting_is_rotation=policy.if_rewritten == "new")
         self.originals = Originals(self.matcher, settings, run)
-        self.strangers, self.related = Spool[Source](), Spool[Source]()
+        self.strangers, self.related = Spool[Source](room=sources.room), Spool[Source]()
         self.vanished_from = lru_cache(64)(self._first_vanished_from)
         self.has_just_rotated = lru_cache(64)(self._has_just_rotated)
 
@@ -73,7 +73,7 @@ class Survey:
         if tuple(sorted(source.reading.labels)) not in self.catalog.label_sets:
             return True
         try:
-            start = source.plain_start(SURE_BYTES) or self.matcher.content(source).head
+            start = self.matcher.content(source).head
         except InputError:
             return False
         return len(start) < SURE_BYTES or not self.catalog.starting_with(fingerprint_of(start, SURE_BYTES), 1)

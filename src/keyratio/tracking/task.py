@@ -81,6 +81,10 @@ class FileRange(NamedTuple):
                 ranges.append(cls(source._replace(reading=reading), dialect, first, stop, sign))
         return ranges
 
+    @property
+    def is_from_the_start(self) -> bool:
+        return not self.start.end
+
     def work(self, settings: Settings, size: int) -> Iterator[Work | None]:
         stop = self.stop
         with self.source.open(settings, size, dialect=self.dialect, stop=stop, may_wait=stop is not None) as reader:
@@ -126,6 +130,10 @@ class ReadTask(NamedTuple):
                 whole = last._replace(source=source._replace(reading=reading), stop=end, sign=1)
                 return cls(source, bookmark._replace(position=end), [*withdrawal, whole])
         return cls(source, bookmark, withdrawal)
+
+    @property
+    def is_from_the_start(self) -> bool:
+        return self.reads_on and not (self.ranges or self.bookmark.position.end)
 
     def events(
         self, settings: Settings, size: int, *, skimming: bool = False, stop: threading.Event | None = None

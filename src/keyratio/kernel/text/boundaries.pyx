@@ -42,6 +42,30 @@ def count_lines(const u8[::1] data):
     return count
 
 
+def has_controls(bytes data, Py_ssize_t size):
+    """Whether any of the first bytes is a control other than a tab or a line end."""
+    cdef const u8* p = data
+    cdef Py_ssize_t at
+    cdef u8 found = 0
+    for at in range(min(size, len(data))):
+        found |= (p[at] < 32) & (p[at] != 9) & (p[at] != 10) & (p[at] != 13)
+    return found != 0
+
+
+def may_open_a_list(bytes data):
+    """Whether it has a parenthesis before a quote, or a bracket at the start of a cell."""
+    cdef const u8* base = data
+    cdef const u8* end = base + len(data)
+    cdef const u8* p = find_any(base, end, b"[", b"(", b"(")
+    while p < end:
+        if p[0] == b"(" and p[1] == b"'":  # a NUL follows the last byte
+            return True
+        if p[0] == b"[" and (p == base or p[-1] in b'",;|\t\r\n'):
+            return True
+        p = find_any(p + 1, end, b"[", b"(", b"(")
+    return False
+
+
 def lines(const u8[::1] data):
     """Each line's start and stop."""
     cdef Memory found = Memory()

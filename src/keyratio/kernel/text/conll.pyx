@@ -3,7 +3,7 @@
 
 from libc.string cimport memchr, memcmp
 
-from keyratio.kernel.bits cimport i64, u8
+from keyratio.kernel.bits cimport find_any, i64, u8
 from keyratio.kernel.memory cimport Memory, append
 from keyratio.kernel.text.unicode cimport is_newline
 
@@ -11,6 +11,10 @@ import numpy as np
 
 cdef enum:
     MAX_COLUMNS = 64
+    EARLY_LINES = 20
+    JUDGED_LINES = 400
+    LONGEST_ROW = 200
+    MOST_SPACES = 20
 
 cdef struct Field:
     const u8* data
@@ -141,3 +145,52 @@ def token_lines(const u8[::1] data, layout):
     with nogil:
         scan_columns(found, &columns, &data[0], &data[0] + data.shape[0])
     return np.ascontiguousarray(found.array(np.int64).reshape(-1, 5).T)
+
+
+cdef Py_ssize_t count_hints(const u8* p, const u8* end) noexcept nogil:
+    """Of tags: an O at the end of a word, or a prefix such as B-."""
+    cdef Py_ssize_t hints = 0
+    cdef u8 following
+    while p < end:
+        if b"B" <= p[0] <= b"U":
+            following = p[1] if p + 1 < end else 32
+            if following == b"-" or following == b"_":
+                hints += p[0] in b"OBIESLUM"
+            elif p[0] == b"O":
+                hints += not (b"a" <= following | 32 <= b"z" or b"0" <= following <= b"9")
+        p += 1
+    return hints
+
+
+cdef bint may_be_row(Field line) noexcept nogil:
+    cdef Py_ssize_t at, spaces = 0
+    if memchr(line.data, 9, line.size):
+        return True
+    for at in range(line.size):
+        spaces += line.data[at] == 32
+    return line.size < LONGEST_ROW and spaces < MOST_SPACES and count_hints(line.data, line.data + line.size) > 0
+
+
+def may_be_tagged(bytes head):
+    """Whether its first lines have tabs or enough hints of tags to be worth a closer look. Most files' have not."""
+    cdef const u8* p = head
+    cdef const u8* end = p + len(head)
+    cdef const u8* stop
+    cdef const u8* filled
+    cdef Field[JUDGED_LINES] lines
+    cdef Py_ssize_t at, number = 0, count = 0, hints = 0
+    while p < end and count < JUDGED_LINES:
+        stop, filled = find_any(p, end, 10, 13, 10), p
+        while filled < stop and filled[0] <= 32:
+            filled += 1
+        if filled < stop and p[0] != b"#":
+            lines[count].data, lines[count].size, count = p, stop - p, count + 1
+        p, number = stop + 1 + (stop + 1 < end and stop[0] == 13 and stop[1] == 10), number + 1
+        if count > 7 and (number == EARLY_LINES or (number < EARLY_LINES and p >= end)):
+            if not (may_be_row(lines[count - 1]) or may_be_row(lines[count - 2]) or may_be_row(lines[count - 3])):
+                return False
+    for at in range(count):
+        if memchr(lines[at].data, 9, lines[at].size):
+            return True
+        hints += count_hints(lines[at].data, lines[at].data + lines[at].size)
+    return 4 * hints >= count

@@ -86,17 +86,16 @@ class Format:
         """How much of what follows the complete records is one more."""
         return len(tail)
 
-    def can_join(self, data: bytes) -> bool:
-        return bool(self.between_files)
+    def complete_if_joinable(self, data: bytes) -> int | None:
+        """As `complete`, or None if the records cannot be parsed along with another file's."""
+        return self.complete(data) if self.between_files else None
 
     def whole(self, data: bytes, size: int) -> Whole | None:
         """None if the file has to be read on its own. Once decoded, its records may take about `size` bytes."""
         start = self.dialect["start"]
         records = data[start:]
-        if not self.can_join(records):
-            return None
-        complete = self.complete(records)
-        if complete < len(records) and self.must_wait(records[complete:]):
+        complete = self.complete_if_joinable(records)
+        if complete is None or (complete < len(records) and self.must_wait(records[complete:])):
             return None
         settled = start + complete if complete else 0
         return Whole(records, settled, 1 + boundaries.count_lines(data[:settled]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from keyratio.columns import Faults, Strings, decoded
 from keyratio.errors import BadRecord
+from keyratio.kernel.text.boundaries import may_open_a_list
 from keyratio.kernel.text.literals import as_json
 from keyratio.kernel.text.offsets import after_indents
 from keyratio.values import LIST, Flags, Values
@@ -22,7 +23,7 @@ _CUT_SHORT = re.compile(rb"""['"\d],?\s+\.\.\.,?\s+['"\d]""")
 
 def may_hold_lists(rows: bytes) -> bool:
     """It is asked of every small file, so it is quick."""
-    return b"('" in rows or bool(_MAY_OPEN.search(rows))
+    return may_open_a_list(rows) and (b"('" in rows or bool(_MAY_OPEN.search(rows)))
 
 
 def may_be_lists(cells: Strings, or_objects: bool = False) -> Flags:

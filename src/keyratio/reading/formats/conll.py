@@ -13,7 +13,7 @@ from keyratio.columns import Coded, Strings, Texts, bounds_of, decoded, owners
 from keyratio.errors import BadRecord
 from keyratio.frames import Frame
 from keyratio.kernel.text.boundaries import count_lines
-from keyratio.kernel.text.conll import token_lines
+from keyratio.kernel.text.conll import may_be_tagged, token_lines
 from keyratio.kernel.text.strings import joined
 from keyratio.reading.formats import UP_TO_BLANK_LINE, Dialect, Format, lines_before
 from keyratio.reading.options import Reading
@@ -22,7 +22,6 @@ from keyratio.reading.records import Records
 _TAG = re.compile(r"O|[BIESLUM][-_].+")
 _SURE_TAG = re.compile(r"O|[BIESLUM][-_][^a-z\d][^a-z]+|[BI]-\D.*")
 _TAG_LIKE = re.compile(r'(?:^|[\t ,;|"])(?:O\b|[BIESLUM][-_])')
-_HINT = re.compile(rb"[OBIESLUM](?:[-_]|(?<=O)\b)")
 _INDEX = re.compile(r"\d+([-.]\d+)?")
 _TAG_HEADINGS = {"tag", "tags", "label", "labels", "ner", "ne", "ner_tag", "ner_tags", "bio", "iob", "entity"}
 _CONLLU_WIDTH = 10
@@ -76,19 +75,10 @@ def _tag_comes_first(rows: list[list[str]]) -> bool:
     return mentions and all(len(row) <= 2 for row in rows) and _mostly(_TAG, rows, 0) and not _mostly(_TAG, rows, -1)
 
 
-def _may_be_row(line: bytes) -> bool:
-    return b"\t" in line or (line.count(b" ") < 2 * _CONLLU_WIDTH and len(line) < 200 and bool(_HINT.search(line)))
-
-
 def looks_tagged(head: bytes) -> bool:
-    early = [line for line in head.split(b"\n", 20)[:-1] if line.strip() and line[0] != 35]  # not #
-    if len(early) > 7 and not any(map(_may_be_row, early[-3:])):
-        return False  # most files are told at little cost
-    first = [line for line in head.splitlines()[:400] if line.strip()]
-    marked = b"\n".join(uncommented := [line for line in first if line[0] != 35])
-    if b"\t" not in marked and 4 * len(_HINT.findall(marked)) < len(uncommented):
+    if not may_be_tagged(head):
         return False
-    lines = list(map(decoded, first))
+    lines = [decoded(line) for line in head.splitlines()[:400] if line.strip()]
     if _is_conllu(_token_rows([line for line in lines if "\t" in line])):
         return True
     plain = [line for line in lines if not line.startswith(("#", "-DOCSTART-"))]

@@ -28,6 +28,7 @@ from keyratio.values import ArrowValues, Table, Values
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_ROWS = 30
+_FIRST_LINE = re.compile(rb"[^\r\n]*")
 _UNQUOTED = "some quotes were read as text, since their lines are whole rows; if they do enclose cells, save it as CSV"
 
 
@@ -117,8 +118,17 @@ class Delimited(Rows):
         lists = [name for name, at in texts.items() if are_mostly_lists(_column(head[start:], separator, at))]
         return dialect | ({"lists": lists} if lists else {})
 
-    def can_join(self, data: bytes) -> bool:
-        return b'"' not in data or bool(self.scan(data, final=True)[0][2].max(initial=0) < MISQUOTED)
+    def complete_if_joinable(self, data: bytes) -> int | None:
+        if b'"' not in data:
+            return last_line_end(data)
+        rows, complete = self.scan(data, final=False)
+        if complete < len(data):
+            rows, _ = self.scan(data, final=True)
+        return None if MISQUOTED in rows[2].tolist() else complete
+
+    def records_of_files(self, files: list[bytes]) -> Records:
+        """With no blank rows between them, which would have to be tidied away."""
+        return self.records(b"".join(rows if rows.endswith(b"\n") else rows + b"\n" for rows in files), 1)
 
     def parse(self, data: Any, line: int) -> Records:
         (starts, stops, kinds), _ = self.scan(data, final=True)
@@ -215,7 +225,7 @@ def _plain_header(line: bytes, reading: Reading, separator: str) -> TableRow | N
 
 def _find_header(head: bytes, reading: Reading, usual: str) -> tuple[str, TableRow]:
     """The first row that names the text and is as wide as the rows below it; titles may come before."""
-    if header := _plain_header(re.match(rb"[^\r\n]*", head)[0], reading, usual):  # type: ignore[index]
+    if header := _plain_header(_FIRST_LINE.match(head)[0], reading, usual):  # type: ignore[index]
         return usual, header
     names = _text_names(reading)
     heads, found = {separator: _head_rows(head, separator) for separator in SEPARATORS}, []
