@@ -49,19 +49,21 @@ class Job:
         return SimpleNamespace(**json.loads(subprocess.check_output([*self.command, "--digest"], env=ENVIRONMENT)))
 
     def peaks(self):
-        """Its peak heap (RssAnon, sampled every millisecond) and peak total RSS, in MB."""
         clear()
-        peaks = {"RssAnon": 0, "VmHWM": 0}
-        with subprocess.Popen(self.command, env=ENVIRONMENT) as process:
-            while process.poll() is None:
-                with suppress(OSError, IndexError):
-                    status = Path(f"/proc/{process.pid}/status").read_text()
-                    peaks = {
-                        name: max(peak, int(status.split(f"{name}:")[1].split()[0])) for name, peak in peaks.items()
-                    }
-                time.sleep(0.001)
-        assert process.returncode == 0
-        return peaks["RssAnon"] / 1024, peaks["VmHWM"] / 1024
+        return peaks_of(self.command)
+
+
+def peaks_of(command, interval=0.001):
+    """A process's peak heap (RssAnon, sampled at the interval) and peak total RSS, in MB."""
+    peaks = {"RssAnon": 0, "VmHWM": 0}
+    with subprocess.Popen(command, env=ENVIRONMENT) as process:
+        while process.poll() is None:
+            with suppress(OSError, IndexError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peaks = {name: max(peak, int(status.split(f"{name}:")[1].split()[0])) for name, peak in peaks.items()}
+            time.sleep(interval)
+    assert process.returncode == 0
+    return peaks["RssAnon"] / 1024, peaks["VmHWM"] / 1024
 
 
 def assert_agree(jobs):

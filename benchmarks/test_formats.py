@@ -60,7 +60,10 @@ def test_the_standard_job(against_clickhouse, text, standard, format, packing):
         counts = [inputs.SMALL_FILES] if tool else [inputs.SMALL_FILES // 50, inputs.SMALL_FILES * 49 // 50]
         files = list(map(inputs.in_small_files, files, counts))
     jobs = Job(f"keyratio{tool}", files), Job(f"clickhouse{tool}", files)
-    against_clickhouse(format + packing, *jobs, 1.5 if tool or packing else 2, 3 if "files" in packing else 9)
+    if "files" in packing:
+        against_clickhouse(format + packing, *jobs, 1.25, 5)
+    else:
+        against_clickhouse(format + packing, *jobs, 1.5 if tool or packing else 2)
 
 
 @pytest.mark.parametrize(("labelling", "name"), [("full", "short records"), ("long", "long documents")])

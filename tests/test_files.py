@@ -184,6 +184,32 @@ def test_a_folder_of_links_to_logs(store, log, size, mode):
         log.append("logs/app.log", size)
 
 
+def test_a_rotation_that_include_hides(store, log):
+    store.add_files(os.path.dirname(log.append("logs/app.log", 200)), "x", include="*.log")
+    os.rename(log.append("logs/app.log", 5), "logs/app.log.1")
+    store.add_files(os.path.dirname(log.append("logs/app.log", 5)), "x", include="*.log")
+    log.assert_counted(store)
+
+
+def test_a_file_that_is_edited_while_its_folder_moves(store, log):
+    store.add_files([log.append(write(f"in/{name}.txt", ""), 3) for name in "ab"], "x")
+    os.rename("in", "moved")
+    write("moved/b.txt", "another version\n")
+    for _ in range(2):
+        with pytest.raises(keyratio.InputError, match=r"b\.txt: it has been rewritten"):
+            store.add_files("moved", "x")
+    log.assert_counted(store)
+
+
+def test_an_atomic_save_that_a_run_sees_halfway(store, log):
+    store.add_files(os.path.dirname(log.append("logs/a.txt", 200)), "x")
+    log.append(shutil.copy("logs/a.txt", "logs/a.txt.tmp"), 1)
+    store.add_files("logs", "x")
+    os.rename("logs/a.txt.tmp", "logs/a.txt")
+    store.add_files("logs", "x")
+    log.assert_counted(store)
+
+
 def test_a_link_that_comes_to_lead_elsewhere(store, log):
     def export(name):
         os.symlink(name, "new")

@@ -155,6 +155,75 @@ def test_a_partition_that_is_counted_on_top(store):
     assert_matches(store, first + second + third)
 
 
+@pytest.mark.parametrize("change", ["a link is turned", "the lake is moved", "a run falls in the middle", "no folders"])
+def test_a_partition_is_known_however_it_is_rewritten(store, change):
+    def part(root, day, number):
+        if change == "no folders":
+            return f"{root}/{day}{number}ad50307bf114426a57eda4815e6565-0.parquet"
+        return f"{root}/day=2026-01-0{day}/part-{number}.parquet"
+
+    kept, old = save(part("v1", 1, 0), rows(1, "a b")), part("v1", 2, 0)
+    save(old, rows(2, "c d", "e f"))
+    lake = "v1"
+    if change == "a link is turned":
+        os.symlink("v1", lake := "current")
+    store.add_files(lake, **BY_DAY)
+    if change == "a link is turned":
+        shutil.copytree("v1", "v2")
+        os.remove("current")
+        os.symlink("v2", "current")
+    if change == "the lake is moved":
+        os.rename("v1", lake := "v2")
+    new = save(part(lake, 2, 1), rows(2, "e f", "c d", "g h"))
+    if change == "a run falls in the middle":
+        store.add_files(lake, **BY_DAY)
+    os.remove(part(lake, 2, 0))
+    with pytest.raises(keyratio.InputError, match="its partition has been rewritten"):
+        store.add_files(lake, **BY_DAY)
+    for _ in range(2):
+        store.add_files(lake, **REPLACE)
+        assert_matches(store, kept + new)
+
+
+@pytest.mark.parametrize("kept_as", ["export_old.csv", "export.csv.prev", "the link's last target"])
+def test_an_export_whose_last_version_is_kept(store, kept_as):
+    for night in range(3):
+        if "link" in kept_as:
+            export = save(f"{night}.csv", rows(1, f"night {night}", "a b"))
+            os.symlink(f"{night}.csv", "next")
+            os.rename("next", "export.csv")
+        else:
+            os.rename("export.csv", kept_as) if night else None
+            export = save("export.csv", rows(1, f"night {night}", "a b"))
+        store.add_files("export.csv", **REPLACE)
+        assert_matches(store, export)
+
+
+def test_two_commands_that_read_parts_of_one_export(store):
+    for night in range(3):
+        export = save("export.csv", [("2026-01-01", label, f"night {night}") for label in "xy"])
+        for label in "xy":
+            store.add_files("export.csv", where=f"label={label}", **REPLACE)
+            assert_matches(store, export if night or label == "y" else export[:1])
+    with pytest.raises(keyratio.InputError, match="its parts were counted apart"):
+        store.add_files("export.csv", change_options=True, **BY_DAY)
+
+
+def test_the_remedy_for_a_period_that_cannot_be_counted_anew(store):
+    kept = save("lake/day=2026-01-01/part-0.parquet", rows(1, "a b"))
+    save("lake/day=2026-01-01/part-1.parquet", rows(1, "c d"))
+    store.add_files("lake", **BY_DAY)
+    with store.batch(period="2026-01-01") as batch:
+        batch.add("e f", "x")
+    new = save("lake/day=2026-01-01/part-1.parquet", rows(1, "g h"))
+    with pytest.raises(keyratio.InputError, match=r"unchanged out with `keyratio remove`.*keyratio drop"):
+        store.add_files("lake", **REPLACE)
+    store.remove_files("lake/day=2026-01-01/part-0.parquet")
+    store.drop(period="2026-01-01")
+    store.add_files("lake", **REPLACE)
+    assert_matches(store, kept + new)
+
+
 def test_a_nightly_export_beside_files_that_share_its_periods(store):
     other = save("elsewhere/other.csv", rows(1, "o p") + rows(2, "q r") + rows(3, "s t"))
     store.add_files("elsewhere", **BY_DAY)

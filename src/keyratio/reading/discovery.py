@@ -84,6 +84,8 @@ def _add_found(sources: SourceList, path: str, reading: Reading, on_failure: OnF
     if is_whole:
         root = remote.without_secrets(path) if remote.is_url(path) else os.path.realpath(path)
         sources.whole_folders.append(root.rstrip("/"))
+    if os.path.isdir(path) and os.path.abspath(path) != os.path.realpath(path):
+        sources.linked_folders.append((os.path.abspath(path), os.path.realpath(path)))
     return not is_empty
 
 

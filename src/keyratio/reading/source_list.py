@@ -7,6 +7,7 @@ import stat
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from keyratio.reading.options import Reading
 from keyratio.reading.source import FileStat, Source
@@ -34,8 +35,9 @@ class SourceList:
         self._has_paths = False
         self.readings: set[Reading] = set()
         self.pipes = 0
-        self.has_own_paths = False  # whether any file was named or linked to
+        self.has_own_paths = False  # whether any file may have siblings that the walk of a folder did not find
         self.whole_folders: list[str] = []  # of which no file was left out
+        self.linked_folders: list[tuple[str, str]] = []  # that were named, each with its real path
 
     @classmethod
     def of(cls, sources: Iterable[Source]) -> SourceList:
@@ -58,7 +60,7 @@ class SourceList:
             self._database.insert("insert or ignore into paths values (?, ?)", os.fsencode(source.real), len(self))
         self._sources.append(source)
         self.readings.add(source.reading)
-        if source.named or source.link:
+        if source.named or source.link or source.reading.include:
             self.has_own_paths = True
             self.pipes += source.pipe
 
@@ -66,7 +68,7 @@ class SourceList:
         """Unless it is listed already, or is no file to read."""
         with suppress(OSError):
             mode, device, *fields = file_status(path)
-            if stat.S_ISREG(mode) and log.reading.wants(path):
+            if stat.S_ISREG(mode) and replace(log.reading, include=()).wants(path):
                 shown = os.path.join(os.path.dirname(log.path), os.path.basename(path))
                 real = os.path.realpath(path)
                 shown = shown if os.path.realpath(shown) == real else path

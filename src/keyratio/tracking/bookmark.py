@@ -25,10 +25,11 @@ class Role(IntEnum):
 
 
 _ROLES = list(Role)
+_NAME_BYTES = 8
 
 
 def new_name() -> str:
-    return os.urandom(8).hex()
+    return os.urandom(_NAME_BYTES).hex()
 
 
 class Bookmark(NamedTuple):
@@ -72,6 +73,11 @@ class Bookmark(NamedTuple):
     @property
     def basename(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def run(self) -> str:
+        """The name of the run that made it, with which its own begins."""
+        return self.name[: 2 * _NAME_BYTES]
 
     @property
     def format(self) -> str:

@@ -136,6 +136,20 @@ class Catalog:
             yield from (unpacked(row[2]) for row in rows)
             after = rows[-1][:2]
 
+    def unheld_under(self, folder: str) -> Iterator[Bookmark]:
+        return self._scan_under("holder is null and +path", folder)
+
+    def behind(self, link: str) -> Iterator[Bookmark]:
+        """Those that were reached through a link to a folder."""
+        return self._scan_under("+link", link)
+
+    def _scan_under(self, column: str, folder: str) -> Iterator[Bookmark]:
+        """A plus keeps SQLite from an index, with which it would sort all the rows again for each page."""
+        ends = encoded(folder + "/"), encoded(folder + "0")
+        return (
+            unpacked(row[0]) for row in self._database.select("record", "bookmarks", f"{column} between ? and ?", *ends)
+        )
+
     def knows_of(self, source: Source) -> bool:
         """Whether its inode, its path or its name leads to any bookmark."""
         link, stem = source.link or source.real, names.stem(source.name)

@@ -114,6 +114,7 @@ class Facts(NamedTuple):
     lost: tuple[Bookmark, ...] = ()  # what was counted at its path, and has not moved elsewhere
     overwrites: str = ""  # a counted file that has vanished from its partition
     original: Original | None = None
+    spans_parts: bool = False  # today's options read several parts of it that were counted apart
 
 
 class Action(Enum):
@@ -174,18 +175,24 @@ def decide(facts: Facts, policy: Policy, copied_bytes: int = 0) -> Decision:
         return Decision(Action.REFUSE, "it has been rewritten since it was counted, or rotated to a folder not given")
     if own and own.role == Role.SUSPECT:
         return _if_copy(policy, own.waiting, has_original=own.family != own.name)
-    if own and not facts.reads_alike and not policy.change_options:
+    if own and not facts.reads_alike and (facts.spans_parts or not policy.change_options):
         return Decision(Action.REFUSE, _other_options(facts.source, own))
+    if own and facts.overwrites and policy.if_rewritten != "new":
+        return _partition_rewritten(facts)
     if own and facts.is_unchanged:
         return Decision(Action.SKIP)
     if own:
         return Decision(Action.RESUME if own.role == Role.OWNER else Action.FOLLOW)
     decision = _for_a_new_path(facts.source, facts.original, policy, copied_bytes)
     if decision.action == Action.NEW and facts.overwrites and policy.if_rewritten != "new":
-        return Decision(
-            Action.REFUSE, f"its partition has been rewritten, since {facts.overwrites} was counted and is gone"
-        )
+        return _partition_rewritten(facts)
     return decision
+
+
+def _partition_rewritten(facts: Facts) -> Decision:
+    return Decision(
+        Action.REFUSE, f"its partition has been rewritten, since {facts.overwrites} was counted and is gone"
+    )
 
 
 def _for_a_new_path(source: Source, original: Original | None, policy: Policy, copied_bytes: int) -> Decision:
@@ -247,11 +254,15 @@ def decide_for_copy(copy: Bookmark, extent: Bookmark, owner: Original | None, po
 
 def refusal(facts: Facts, reason: str, obstacle: str) -> InputError:
     """`obstacle` is why a file's earlier counts could not be replaced, if that was asked for."""
-    on_top = "pass --if-rewritten new to count it on top of the earlier counts"
+    on_top = "if these are other records, as after a log's rotation, pass --if-rewritten new to keep the earlier counts"
     if obstacle:
-        return Irreplaceable(f"{facts.source.path}: {reason}, and {obstacle}, or {on_top}")
-    if facts.lost or facts.overwrites:
-        remedy = f"{on_top}, or --if-rewritten replace to count their periods anew"
+        return Irreplaceable(f"{facts.source.path}: {reason}, and {obstacle}; or {on_top}")
+    if facts.lost or (facts.overwrites and facts.reads_alike):
+        remedy = f"{on_top}; if this is a new version, pass --if-rewritten replace to count their periods anew"
+    elif facts.spans_parts:
+        remedy = (
+            "its parts were counted apart, so go on reading each alone, or take it back first with `keyratio remove`"
+        )
     else:
         remedy = (
             "give the same options, or pass --change-options to use the new ones from here on, or take it back first "

@@ -11,13 +11,16 @@ from keyratio.reading import names
 from keyratio.reading.options import Reading
 from keyratio.reading.source import Source
 from keyratio.reading.source_list import SourceList
+from keyratio.system.scratch import Spool
 from keyratio.tracking.bookmark import Bookmark, Role
+from keyratio.tracking.bookmark_log import packed
 from keyratio.tracking.catalog import Catalog
 from keyratio.tracking.content import Content
 from keyratio.tracking.identity import SURE_BYTES, Tie, are_disjoint, has_another_period, tie_between
 from keyratio.tracking.rotation import is_rotation_of, log_of
 
 _CACHED_CONTENTS = 16
+_MOST_MOVES = 64
 
 
 class Matcher:
@@ -27,6 +30,7 @@ class Matcher:
         self.catalog, self.sources = catalog, sources
         self._rewriting_is_rotation = rewriting_is_rotation
         self._contents: dict[tuple[str, str, str | None], Content] = {}
+        self.carried = Spool[Bookmark]()  # to the new place of their folder
         self.unsettled_logs: set[str] = set()  # whose files moved or shrank while they were looked at
 
     def match(self, sources: Iterable[Source]) -> None:
@@ -36,6 +40,22 @@ class Matcher:
             self._try_each(claim, sources)
         if self._has_released:
             self._try_each(self._claim_by_name, sources)
+        self._carry_along(sources)
+
+    def _carry_along(self, sources: Iterable[Source]) -> None:
+        """When a folder has moved, so have the places of its files that were rewritten or deleted meanwhile."""
+        moves: dict[str, str] = {}
+        for source in sources:
+            for bookmark in self.catalog.held_by(source.real):
+                is_known = any(bookmark.path.startswith(f"{old}/") for old in moves)
+                if not is_known and len(moves) < _MOST_MOVES and (move := _moved_folder(bookmark.path, source.real)):
+                    moves[move[0]] = move[1]
+        for old, new in moves.items():
+            for bookmark in self.catalog.unheld_under(old):
+                self.carried.append(bookmark._replace(path=new + bookmark.path[len(old) :]))
+        if self.carried:
+            self.catalog.add(map(packed, self.carried))
+            self._try_each(self._claim_by_path, sources)
 
     def _try_each(self, claim: Callable[[Source], None], sources: Iterable[Source]) -> None:
         for source in sources:
@@ -186,6 +206,17 @@ class Matcher:
     def has_rotated(self, bookmark: Bookmark) -> bool:
         """Whether it has gone from its path to the next name of a log."""
         return is_rotation_of(os.path.basename(self.catalog.holder_of(bookmark)), bookmark.basename)
+
+
+def _moved_folder(old: str, new: str) -> tuple[str, str] | None:
+    """The outermost folder of a file that is gone, though all the names inside it are as they were."""
+    move = None
+    while old != new and old.startswith("/") and os.path.basename(old) == os.path.basename(new):
+        old, new = os.path.dirname(old), os.path.dirname(new)
+        if os.path.exists(old):
+            break
+        move = old, new
+    return move
 
 
 def _best_first(bookmarks: list[Bookmark]) -> list[Bookmark]:

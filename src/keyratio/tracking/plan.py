@@ -91,13 +91,15 @@ class Planner:
             add_siblings(self._sources, catalog)
         self._survey = Survey(catalog, self._sources, self._settings, self._policy, self._run)
         self._survey.sort(sources, self._skip)
+        for bookmark in self._survey.matcher.carried:
+            self._log.put(bookmark)
         self._plan_related()
         self._plan_strangers()
         del self._survey  # the counting needs its room
 
     def _plan_strangers(self) -> None:
         for source in self._survey.strangers:
-            if overwrites := not source.pipe and self._survey.overwritten_by(source):
+            if overwrites := not source.pipe and self._survey.vanished.overwritten_by(source):
                 facts = Facts(source, overwrites=overwrites)
                 self._carry_out(facts, decide(facts, self._policy))
             else:
@@ -294,7 +296,7 @@ class Planner:
     def _ignore(self, source: Source) -> None:
         """So that it is not taken for a new rotation later. Its head is enough to know it by."""
         survey = self._survey
-        if any(survey.has_vanished(bookmark) for bookmark in survey.catalog.at(log_of(source.real))):
+        if any(bookmark in survey.vanished for bookmark in survey.catalog.at(log_of(source.real))):
             return  # that is refused, and what the user says of it will hold for its siblings too
         bookmark = next(iter(survey.held_by(source)), None)
         if bookmark is None or bookmark.role != Role.IGNORED:
@@ -325,7 +327,7 @@ class Planner:
                 self._give_up(other)
         if facts.overwrites and self._overwritten != (folder := os.path.dirname(source.real)):
             self._overwritten = folder
-            for other in survey.vanished_around(folder, source.reading):
+            for other in survey.vanished.around(folder, source.reading):
                 self._give_up(other)
 
     def _give_up(self, bookmark: Bookmark) -> None:

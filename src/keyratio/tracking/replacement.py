@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from keyratio.errors import InputError
+from keyratio.reading.options import Reading
 from keyratio.reading.source import Source
 from keyratio.reading.source_list import SourceList
 from keyratio.settings import Settings
@@ -14,7 +15,7 @@ from keyratio.system.scratch import Spool
 from keyratio.tracking.bookmark import Bookmark, Role, new_name
 from keyratio.tracking.bookmark_log import BookmarkLog
 from keyratio.tracking.catalog import Catalog
-from keyratio.tracking.identity import Facts, Policy
+from keyratio.tracking.identity import Facts, Policy, are_disjoint
 from keyratio.tracking.segment import Segment
 from keyratio.tracking.siblings import add_siblings
 from keyratio.tracking.survey import Survey
@@ -37,8 +38,11 @@ class Replacement:
         self._survey = Survey(self._catalog, sources, settings, policy, new_name())
         self._survey.sort(sources, lambda source, bookmark: None)
         self._sources, self._known_periods = sources, periods
-        self._obstacles = {name: "counts that came from no file" for name in periods if not periods[name]}
+        self._obstacles = {
+            name: "counts that came from no file, or from keyratio 0.2.0" for name in periods if not periods[name]
+        }
         self._outdated = Spool[Bookmark]()
+        self._other_parts: dict[str, Source] = {}
         for bookmark in self._rewritten_or_vanished():
             if self._catalog.mark_outdated(bookmark):
                 self._outdated.append(bookmark)
@@ -52,19 +56,41 @@ class Replacement:
         survey, folders = self._survey, set[tuple[str, object]]()
         for source in survey.related:
             try:
-                yield from survey.facts(source).lost
+                facts = survey.facts(source)
+                yield from facts.lost
+                yield from self._set_aside_for(source)
             except InputError:
                 continue  # the plan reports it
-        for listed in (survey.related, survey.strangers):
-            for source in listed:
-                place = source.real.rpartition("/")[0], source.reading
-                if place not in folders and not survey.held_by(source) and survey.overwritten_by(source):
-                    folders.add(place)
-                    yield from survey.vanished_around(*place)
+            if facts.lost:
+                yield from self._other_parts_of(source)
+            if facts.overwrites:
+                yield from self._vanished_around(source, folders)
+        for source in survey.strangers:
+            if survey.vanished.overwritten_by(source):
+                yield from self._vanished_around(source, folders)
         for folder in self._sources.whole_folders:
-            for bookmark in self._catalog.under(folder):
-                if self._periods_of(bookmark) and survey.has_vanished(bookmark):
-                    yield bookmark
+            yield from filter(self._periods_of, survey.vanished.under(folder))
+
+    def _vanished_around(self, source: Source, seen: set[tuple[str, object]]) -> Iterator[Bookmark]:
+        if (place := (source.real.rpartition("/")[0], source.reading)) not in seen:
+            seen.add(place)
+            yield from self._survey.vanished.around(*place)
+
+    def _set_aside_for(self, source: Source) -> Iterator[Bookmark]:
+        """As when the last export is kept under another name, or a link has been turned to the next."""
+        for bookmark in () if source.is_sibling else self._catalog.in_place_of(source):
+            if self._periods_of(bookmark) and not bookmark.displaced and self._survey.vanished.is_set_aside(bookmark):
+                yield bookmark
+
+    def _other_parts_of(self, source: Source) -> Iterator[Bookmark]:
+        """Of a rewritten file: what other commands read from it, which this one then reads for them."""
+        for bookmark in self._catalog.at(source.real):
+            is_apart = are_disjoint(bookmark.options, source.reading.saved) and not bookmark.displaced
+            is_plain = len(bookmark.segments) == 1 and bookmark.segments[0].options is None and not bookmark.earlier
+            if is_apart and is_plain and not self._survey.matcher.holder(bookmark):
+                reading = replace(Reading.restored(bookmark.options), period=bookmark.segments[0].period)
+                self._other_parts[bookmark.name] = source._replace(reading=reading)
+                yield bookmark
 
     def _periods_of(self, bookmark: Bookmark) -> set[str]:
         return bookmark.periods & self._known_periods.keys()
@@ -75,7 +101,8 @@ class Replacement:
         for bookmark in self._catalog if wanted else ():
             periods = bookmark.periods & wanted
             if periods and not self._catalog.is_outdated(bookmark) and not self._survey.matcher.holder(bookmark):
-                self._block(periods, f"counts from {bookmark.path}, which is gone or has changed")
+                remedy = "if it was rewritten too, give both in one command"
+                self._block(periods, f"counts from {bookmark.path}, which is gone or has changed ({remedy})")
         blocked = -1
         while blocked < (blocked := len(self._obstacles)):  # a file that stays blocks all its periods
             for bookmark in self._outdated:
@@ -91,8 +118,9 @@ class Replacement:
             return _NO_PERIOD
         for name in sorted(bookmark.periods & self._obstacles.keys()):
             return (
-                f"the period {name!r} cannot be counted anew, since it holds {self._obstacles[name]}; give up all its "
-                f"counts with `keyratio drop --period {shlex.quote(name)}`"
+                f"the period {name!r} cannot be counted anew, since it holds {self._obstacles[name]}; take its files "
+                "that are unchanged out with `keyratio remove`, give up the rest with "
+                f"`keyratio drop --period {shlex.quote(name)}`, and add them again"
             )
         return ""
 
@@ -126,7 +154,7 @@ class Replacement:
         """Whether a file takes the place of one that is replaced, or may have records of the same periods."""
         if source.reading.time_name or source.reading.period in self._periods:
             return True
-        return bool(self._survey.overwritten_by(source)) or any(
+        return bool(self._survey.vanished.overwritten_by(source)) or any(
             map(self._catalog.is_outdated, self._catalog.at(source.real))
         )
 
@@ -137,6 +165,9 @@ class Replacement:
                 source = self._survey.matcher.holder(bookmark)
                 assert source is not None
                 yield ReadTask(source, bookmark, _ranges_in(bookmark, source, own), reads_on=False)
+        for bookmark in self._replaced() if self._other_parts else ():
+            if part := self._other_parts.get(bookmark.name):
+                yield ReadTask(part, Bookmark.new(part))
 
 
 def _ranges_in(bookmark: Bookmark, source: Source, periods: set[str]) -> list[FileRange]:

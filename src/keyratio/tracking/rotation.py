@@ -6,7 +6,7 @@ import re
 
 from keyratio.reading import names
 
-_PART_NAME = re.compile(r"part-\d{5}|part[-.]\d.*\.parquet$")
+_PART_NAME = re.compile(r"part-\d{5}|(?:part[-.]\d|data_\d|.*[0-9a-f]{8}(?:-?[0-9a-f]{4}){6}).*\.parquet$")
 
 
 def beside(path: str, name: str) -> str:

@@ -22,7 +22,7 @@ _MOST_SEARCHES = 100  # of a whole folder, for a log that was renamed to who kno
 
 
 def add_siblings(sources: SourceList, catalog: Catalog) -> None:
-    """A file in a folder needs none, unless it is a link: its siblings are in the folder too."""
+    """The walk of a folder finds them itself, unless a file is a link or --include chose it."""
     if not sources.has_own_paths:
         return
     searches = 0
@@ -38,7 +38,8 @@ def add_siblings(sources: SourceList, catalog: Catalog) -> None:
     for folder, _ in groupby(sorted_on_disk(os.path.dirname(log.real) for log in filter(_is_log, sources))):
         for name in sorted_on_disk(entry.name for entry in _entries(folder) if not names.is_backup(entry.name)):
             for original in names.originals(name):
-                if (found := sources.at(os.path.join(folder, original))) and _is_log(found):
+                found = sources.at(os.path.join(folder, original))
+                if found and _is_log(found) and (found.named or found.link or names.is_rotated(name)):
                     sources.add_sibling(os.path.join(folder, name), found)
 
 
@@ -68,7 +69,7 @@ def _has_the_usual_name(source: Source) -> bool:
 
 
 def _is_log(source: Source) -> bool:
-    return bool(source.named or source.link) and not (source.pipe or is_url(source.path))
+    return bool(source.named or source.link or source.reading.include) and not (source.pipe or is_url(source.path))
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import chain
 
 from keyratio.errors import Changed, InputError
 from keyratio.kernel.text.fingerprint import fingerprint_of
 from keyratio.reading import names
-from keyratio.reading.options import LABEL_NAMES, Reading
+from keyratio.reading.options import LABEL_NAMES
 from keyratio.reading.source import Source
 from keyratio.reading.source_list import SourceList
 from keyratio.remote import is_url
@@ -21,7 +19,8 @@ from keyratio.tracking.catalog import Catalog
 from keyratio.tracking.identity import SURE_BYTES, Facts, Policy, are_disjoint
 from keyratio.tracking.matcher import Matcher
 from keyratio.tracking.originals import Originals
-from keyratio.tracking.rotation import beside, is_in_a_lake, log_of
+from keyratio.tracking.rotation import beside, log_of
+from keyratio.tracking.vanished import Vanished
 
 
 class Survey:
@@ -32,7 +31,7 @@ class Survey:
         self.matcher = Matcher(catalog, sources, rewriting_is_rotation=policy.if_rewritten == "new")
         self.originals = Originals(self.matcher, settings, run)
         self.strangers, self.related = Spool[Source](room=sources.room), Spool[Source]()
-        self.vanished_from = lru_cache(64)(self._first_vanished_from)
+        self.vanished = Vanished(self.matcher)
         self.has_just_rotated = lru_cache(64)(self._has_just_rotated)
 
     def sort(self, sources: Iterable[Source], on_unchanged: Callable[[Source, Bookmark], None]) -> None:
@@ -55,7 +54,7 @@ class Survey:
             is_settled = bookmark.finished and bookmark.role == Role.OWNER and not bookmark.displaced
             is_same = bookmark.stat == source.stat and bookmark.link == source.link
             if is_settled and is_same and bookmark.options == source.reading.saved:
-                return bookmark
+                return None if self.vanished.may_have_lost_a_neighbour(source) else bookmark
         return None
 
     def _is_stranger(self, source: Source) -> bool:
@@ -91,13 +90,15 @@ class Survey:
             self.matcher.content(source).head  # noqa: B018 (a file that cannot be read is refused for that)
         if own:
             reads_alike = all(self._reads_alike(source, other) for other in held if other.role == own.role)
-            return Facts(source, own, self._is_unchanged(source, own), reads_alike, lost)
+            facts = Facts(source, own, self._is_unchanged(source, own), reads_alike, lost)
+            is_in_parts = any(other.has_counts and are_disjoint(other.options, own.options) for other in held)
+            return facts._replace(overwrites=self.vanished.outlived_by(source, own), spans_parts=is_in_parts)
         if self._policy.again:
             return Facts(source)
         if names.originals(source.name) and self._is_half_compressed(source):
             raise Changed.file(source.path)
         original = self.originals.of(source, was_seen=any(other.role == Role.IGNORED for other in held))
-        return Facts(source, lost=lost, overwrites=self.overwritten_by(source), original=original)
+        return Facts(source, lost=lost, overwrites=self.vanished.overwritten_by(source), original=original)
 
     def held_by(self, source: Source) -> list[Bookmark]:
         """Of the part of the file that this run reads. The one with the counts comes first."""
@@ -151,7 +152,7 @@ class Survey:
         """Whether the file may be another version of what was counted. Old logs and backups simply give way."""
         if bookmark.is_empty or bookmark.role in (Role.SUSPECT, Role.IGNORED):
             return False
-        if names.is_backup(bookmark.basename) and not bookmark.has_counts:
+        if not bookmark.has_counts and (names.is_backup(bookmark.basename) or (own and own.family == bookmark.family)):
             return False
         if own and own.path == source.real and not own.is_empty:
             return False
@@ -171,31 +172,3 @@ class Survey:
                 if self._policy.if_rewritten == "new" and not self.matcher.holder(bookmark):
                     return True
         return False
-
-    # Data lakes
-
-    def overwritten_by(self, source: Source) -> str:
-        if not (self.catalog and is_in_a_lake(source.real)):
-            return ""
-        return self.vanished_from(os.path.dirname(source.real), source.reading)
-
-    def _first_vanished_from(self, folder: str, reading: Reading) -> str:
-        return next((bookmark.path for bookmark in self.vanished_around(folder, reading)), "")
-
-    def vanished_around(self, folder: str, reading: Reading) -> Iterator[Bookmark]:
-        """From a partition, from those that it is divided into, or from those that it is a part of."""
-        nearby = [self.catalog.under(folder) if "=" in folder else self.catalog.in_folder(folder)]
-        while "=" in (folder := os.path.dirname(folder)):
-            nearby.append(self.catalog.in_folder(folder))
-        for bookmark in chain(*nearby):
-            is_read = is_in_a_lake(bookmark.path) and not are_disjoint(bookmark.options, reading.saved)
-            if is_read and self.has_vanished(bookmark):
-                yield bookmark
-
-    def has_vanished(self, bookmark: Bookmark) -> bool:
-        """An old log that has been deleted is not missed."""
-        if bookmark.displaced or not bookmark.has_counts:
-            return False
-        if names.is_rotated(bookmark.basename) and (bookmark.rotated or self.catalog.at(log_of(bookmark.path))):
-            return False
-        return self.matcher.holder(bookmark) is None
