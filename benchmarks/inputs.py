@@ -77,6 +77,12 @@ def as_log(errors, others):
     return made(DATA / f"{others.stem}.log", make)
 
 
+def large_copies(text):
+    """The large job's text: eight copies, with ten letters rotated further in each, so that new keys keep coming."""
+    letters, data = b"kwvjxzqbgy", text.read_bytes()
+    return (data.translate(bytes.maketrans(letters, letters[turn:] + letters[:turn])) for turn in range(8))
+
+
 def gzipped(path):
     return made(DATA / f"{path.name}.gz", lambda out: out.write_bytes(gzip.compress(path.read_bytes(), 6)))
 

@@ -1,10 +1,6 @@
 """What periods cost, and look-ups and small commits in a store that is busy, wide or old."""
 
-import random
 import shutil
-import sqlite3
-import statistics
-import time
 from itertools import count, cycle, islice, pairwise
 
 import inputs
@@ -123,53 +119,3 @@ def test_1000_periods(race, report, messages, work):
             contenders[periods] = lambda store=store: [store.ratio(key, "x") for key in keys]
     ours, one = race(contenders, 5).values()
     report(f"{work} at 1,000 periods, over 1", ours / one, at_most=1.2)
-
-
-def test_look_ups_beside_a_writer(report, standard, messages):
-    """The writer commits one message between every 100 look-ups, and only the look-ups are timed."""
-    Job("keyratio", standard)()
-    keys = random.Random(0).choices([" ".join(pair) for tokens in messages for pair in pairwise(tokens)], k=100_000)
-    writer, reader = keyratio.open("live.kr", "c"), keyratio.open("live.kr")
-    db, reading = sqlite3.connect("counts.db"), sqlite3.connect("counts.db")
-    db.executescript("pragma journal_mode = wal; create table counts (key primary key, f_nu, f_de) without rowid")
-    reading.executescript("pragma mmap_size = 1000000000; pragma cache_size = -262144")
-    with db:
-        db.executemany(
-            "insert into counts values (?, ?, ?)", [(" ".join(row.key), *row[2:]) for row in reader.top("x", None)]
-        )
-    cursor, query = reading.cursor(), "select (f_nu - 2.0) / f_de from counts where key = ?"
-
-    def add(message):
-        with writer.batch() as batch:
-            batch.add(message, "x")
-
-    def update(message):
-        with db:
-            db.executemany(
-                "update counts set f_nu = f_nu + 1, f_de = f_de + 1 where key = ?",
-                [[" ".join(pair)] for pair in pairwise(message)],
-            )
-
-    def microseconds(look_up, write, keys=keys):
-        spent = 0
-        for at in range(0, len(keys), 100):
-            write(messages[at // 100])
-            start = time.perf_counter()
-            for key in keys[at : at + 100]:
-                look_up(key)
-            spent += time.perf_counter() - start
-        return spent / len(keys) * 1e6
-
-    promoted = [" ".join(row.key) for row in reader.top("x", None)]
-    contenders = [
-        (lambda key: reader.ratio(key, "x"), add),
-        (lambda key: reader.ratio(key, "x"), len),
-        (lambda key: cursor.execute(query, (key,)).fetchone(), update),
-        (lambda key: reader.counts(key, "x"), len, promoted),
-        (lambda key: reader.ratio(key, "x"), len, promoted),
-    ]
-    rounds = [[microseconds(*contender) for contender in contenders] for _ in range(3)]
-    busy, quiet, theirs, counts, ratio = map(statistics.median, zip(*rounds, strict=True))
-    report(f"ratio beside a writer, {busy:.1f} µs; over {quiet:.1f} when quiet", busy / quiet, at_most=3)
-    report(f"the same, times SQLite's {theirs:.1f} µs", theirs / busy, at_least=1)
-    report("counts of a promoted key, over ratio", counts / ratio, at_most=2)

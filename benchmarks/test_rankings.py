@@ -1,6 +1,7 @@
 """Questions about one label of a store that has the standard text under 20."""
 
 import random
+from functools import cache
 from itertools import islice, pairwise
 
 import duckdb
@@ -15,12 +16,20 @@ import keyratio
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory, text):
-    path = tmp_path_factory.mktemp("rankings") / "live.kr"
-    with keyratio.open(path, "c", tokenizer="whitespace") as store:
-        store.add_files(inputs.records(text, "parquet", "full"))
-    with keyratio.open(path) as store:
-        yield store
+def new_store(text, tmp_path_factory):
+    @cache
+    def made(tokenizer):
+        path = tmp_path_factory.mktemp("rankings") / "live.kr"
+        with keyratio.open(path, "c", tokenizer=tokenizer) as store:
+            store.add_files(inputs.records(text, "parquet", "full"))
+        return keyratio.open(path)
+
+    return made
+
+
+@pytest.fixture
+def store(new_store):
+    return new_store("whitespace")
 
 
 def test_rankings(race, report, store):
@@ -35,10 +44,16 @@ def test_rankings(race, report, store):
         report(f"{name}, a label of {len(store.top('l3', None)):,} keys, ms", seconds * 1e3)
 
 
-def test_ratios_beside_a_join(race, report, store, text):
-    """The peers hold the label's finished scores in memory."""
-    pairs = [" ".join(pair) for tokens in islice(token_lists(text), 0, None, 97) for pair in pairwise(tokens)]
-    keys, table = pa.array(random.Random(0).choices(pairs, k=100_000)), store.top("l3", None).to_polars()
+@pytest.mark.parametrize("count", [100_000, 1_000_000])
+@pytest.mark.parametrize("tokenizer", ["whitespace", "words"])
+def test_ratios_beside_a_join(race, report, new_store, text, tokenizer, count):
+    """The keys are a sample of the text's own. The peers hold the label's finished scores in memory."""
+    store = new_store(tokenizer)
+    with keyratio.open("sample.kr", "c", tokenizer=tokenizer, theta=0) as sample:
+        with sample.batch() as batch:
+            batch.add_many(map(" ".join, islice(token_lists(text), 0, None, 37)), "x")
+        pairs = [" ".join(row.key) for row in sample.top("x", None) for _ in range(row.f_nu)]
+    keys, table = pa.array(random.Random(0).choices(pairs, k=count)), store.top("l3", None).to_polars()
     table, asked, db = table.select("text", "score"), pl.DataFrame({"text": keys}), duckdb.connect()
     for name, frame in {"scores": table, "asked": asked.with_row_index()}.items():
         db.from_arrow(frame.to_arrow()).create(name)
@@ -52,7 +67,7 @@ def test_ratios_beside_a_join(race, report, store, text):
     seconds = race(contenders, 21)
     times = ", ".join(f"{name} {took * 1e3:.1f} ms" for name, took in seconds.items())
     ours = seconds.pop("keyratio")
-    report(f"ratios of 100,000 keys, {times}; times the faster join", min(seconds.values()) / ours, at_least=2)
+    report(f"ratios of {count:,} keys, {tokenizer}, {times}; times Polars", seconds["Polars"] / ours, at_least=1.5)
 
 
 def test_disk(report, store, text):

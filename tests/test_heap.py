@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ import pytest
 from reference import STRESS, generated_lines, write
 
 import keyratio
+from keyratio.budget import default_memory
 from keyratio.ingest.tally import Tally
 from keyratio.system import platform
 
@@ -218,3 +220,49 @@ def test_a_containers_cpu_quota(membership, files, cores):
     for name, content in files.items():
         write(f"root/{name}", content)
     assert platform._quotas(Path(write("membership", [membership])), Path("root").absolute()) == cores
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "memory"),
+    [
+        ("0::/a/b", {"a/memory.max": str(256 << 20), "a/b/memory.max": "max"}, "96MB"),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": str(64 << 20)}, "16MB"),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": str(2**63 - 4096)}, "256MB"),
+        ("0::/", {}, "256MB"),
+    ],
+)
+def test_a_containers_memory_limit(membership, files, memory):
+    for name, content in files.items():
+        write(f"root/{name}", content)
+    limits = platform._memory_limits(Path(write("membership", [membership])), Path("root").absolute())
+    assert default_memory(min(limits, default=None)) == memory
+
+
+@pytest.mark.parametrize("limit", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+def test_running_out_of_memory_names_the_option(cli, limit):
+    def add(*options, status):
+        return cli("add", "s.kr", "a.txt", "--label", "x", "--ngrams", "1-8", *options, status=status, preexec_fn=lower)
+
+    def lower():
+        resource.setrlimit(limit, ((700 if limit == resource.RLIMIT_AS else 250) << 20,) * 2)
+
+    write("a.txt", ["a b c d e f g h i j k l m n o p"] * 600_000)
+    assert "pass a smaller --memory" in add("--memory", "4GB", status=1).stderr
+    add("--memory", "32MB", status=0)
+    with keyratio.open("s.kr") as store:
+        assert store.counts("a b", "x").f_nu == 600_000
+
+
+def test_a_consumers_journal_and_filter():
+    consumer = """
+import itertools, keyratio, random
+rng = random.Random(0)
+with keyratio.open("s.kr", "c", memory="32MB", theta=0) as store:
+    for size in [100] * 400 + [3000] * 10 + [100] * 100 + [200_000]:
+        with store.batch() as batch:
+            for _ in range(size):
+                batch.add(f"w{rng.randrange(9999)} w{rng.randrange(9999)} w{rng.randrange(99)} end", "xy"[size % 2])
+        store.ratio("w1 w1", "x")
+"""
+    run_within(32, program=("-c", consumer))
+    assert total() == 3 * 280_000

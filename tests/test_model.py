@@ -90,6 +90,12 @@ def test_spills_merges_and_map_growth(new_store, monkeypatch, memory, threads, l
     model.assert_matches(store)
 
 
+def test_labels_that_share_a_few_keys(store):
+    with store.batch() as batch:
+        batch.add_many(["a b c"] * 60_000, labels=[at % 20_000 for at in range(60_000)])
+    assert [row[2:] for row in store.profile("b c")] == [(3, 6, 60_000, 120_000)] * 20_000
+
+
 def test_many_labels(store):
     model = Model()
     with store.batch() as batch:

@@ -77,7 +77,7 @@ def test_json_parquet_and_pandas_keep_keys_and_infinity(hostile):
     assert all(line.isprintable() for line in lines)
     assert [(tuple(row["key"]), float(row["score"])) for row in parsed] == [row[:2] for row in rows]
     frame = pd.read_parquet("a.parquet")
-    pd.testing.assert_frame_equal(frame.assign(key=frame.key.map(tuple)), pd.DataFrame(rows))
+    pd.testing.assert_frame_equal(frame.assign(key=frame.key.map(tuple)), rows.to_pandas())
 
 
 @given(

@@ -182,6 +182,40 @@ def test_a_read_only_mount_beside_a_writer(new_store):
             assert reader.exitcode == 0
 
 
+def test_two_containers_with_one_process_id(store):
+    def contained(flag):
+        script = f"""
+import keyratio, sys
+with keyratio.open("s.kr", "{flag}") as store:
+    for line in sys.stdin:
+        if line.strip():
+            with store.batch() as batch:
+                batch.add("a b", "x")
+        print(store.counts("a b", "x").f_nu, flush=True)"""
+        command = ["unshare", "--pid", "--fork", sys.executable, "-c", script]
+        return subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1, text=True)
+
+    def answer(process, line=""):
+        print(line, file=process.stdin, flush=True)
+        return int(process.stdout.readline())
+
+    if not shutil.which("unshare") or subprocess.run(["unshare", "--pid", "--fork", "true"]).returncode:
+        pytest.skip("no right to make a namespace")
+    add(store)
+    store.backup("s.kr")
+    with contained("c") as writer:
+        assert answer(writer) == 1
+        with contained("r") as reader:
+            for count in range(2, 30):
+                assert answer(writer, "add") == answer(reader) == count
+    with contained("r") as first:
+        assert answer(first) == 29
+        with contained("r") as second, contained("c") as writer:
+            assert answer(second) == 29
+            assert "under the same process id, 1; start the writer before" in writer.communicate()[1]
+        assert answer(first) == 29
+
+
 @pytest.mark.skipif(not STRESS, reason="mounts a small disk")
 def test_a_nearly_full_disk(cli):
     write("a.txt", generated_lines(100))
@@ -231,7 +265,7 @@ def test_growing_behind_a_long_snapshot_blocks_no_reader(new_store, monkeypatch)
     add(store)
     with ThreadPoolExecutor(2) as pool:
         with connection_of(store).snapshot():
-            growing = pool.submit(add, store, 1, generated_lines(20_000))
+            growing = pool.submit(add, store, 1, generated_lines(60_000))  # too much for a journal
             for _ in range(20):
                 time.sleep(0.01)
                 assert pool.submit(store.counts, "a b", "x").result(10).f_nu == 1

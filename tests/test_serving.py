@@ -3,6 +3,7 @@ import os
 import random
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from contextlib import suppress
@@ -11,6 +12,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from reference import Model, generated_lines
 
 import keyratio
@@ -61,17 +64,60 @@ def test_missing_values_and_unknown_labels(hosts):
     for keys in (["w1 w1", None], pd.Series(["w1 w1", None]), pa.array(["w1 w1", None]), iter(["w1 w1", float("nan")])):
         assert hosts.ratios(keys, "h1").tolist() == [ratio, 0]
     assert hosts.ratios(["w1 w1"] * 2, labels=[None, "h1"]).tolist() == [0, ratio]
+    assert hosts.ratios(["w1 w1"] * 2, labels=["h1", "nobody"]).tolist() == [ratio, 0]
+    assert hosts.ratios(["w1 w1"], labels=["nobody"]).tolist() == [0]
     with pytest.raises(keyratio.UnknownLabelError):
-        hosts.ratios(["w1 w1"] * 2, labels=["h1", "nobody"])
+        hosts.ratios(["w1 w1"], "nobody")
     with pytest.raises(keyratio.UsageError, match="differ in length"):
         hosts.ratios(["w1 w1"], labels=["h1", "h2"])
+
+
+@pytest.mark.parametrize("column", [list, pa.array])
+@pytest.mark.parametrize("times", [1, 20_000])
+@pytest.mark.parametrize("query", [{}, {"estimator": "log_ratio"}], ids=str)
+def test_keys_of_another_order(hosts, column, times, query):
+    keys, ratio = ["w1", "w1 w1", "w1 " * 12, None] * times, hosts.ratio("w1 w1", "h1", **query)
+    assert hosts.ratios(column(keys), "h1", **query).tolist() == [0, ratio, 0, 0] * times
+    assert hosts.ratios(column(keys), labels=["h1"] * len(keys), **query).tolist() == [0, ratio, 0, 0] * times
+    with pytest.raises(keyratio.UsageError, match="'w1' has 1 token"):
+        hosts.ratios(column([None, "w1", "w1 w1 w1"] * times), "h1", **query)
+
+
+PIECES = ["a", "B", "é", "e\u0301", "İ", "東", " ", " ", " ", "  ", "\t", "\u00a0", ".", "’", "'", "-", "1", "\u00ad"]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(PIECES), max_size=6).map("".join), min_size=1, max_size=30),
+    st.sampled_from(["words", "whitespace"]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_a_long_column_is_read_as_its_keys_are_one_by_one(keys, tokenizer, lowercase, has_own_tokens):
+    def alone(key):
+        with suppress(keyratio.UsageError):
+            return store.ratio(key, "x")
+        return 0
+
+    options = {"theta": 0, "ngrams": (1, 2), "tokenizer": tokenizer, "lowercase": lowercase}
+    with tempfile.TemporaryDirectory() as folder, keyratio.open(Path(folder, "s.kr"), "c", **options) as store:
+        with store.batch() as batch:
+            for at, key in enumerate(["a", *keys[::2]]):
+                batch.add(key, "x", weight=at + 1)
+                batch.add(key.split("-") if has_own_tokens else key, "x" if at % 2 else None)
+        keys = ["a", *keys]
+        for column in (list, pa.array, lambda values: pa.array(values).dictionary_encode()):
+            assert store.ratios(column(keys * 600), "x").tolist() == list(map(alone, keys)) * 600
+        tuples = [tuple(key.split("-")) for key in keys]
+        assert store.ratios(tuples * 600, "x").tolist() == list(map(alone, tuples)) * 600
 
 
 def test_every_label_on_the_command_line(hosts, cli):
     assert len(cli("top", hosts.path, "-k", 1).stdout.splitlines()) == 41
     assert len(cli("get", hosts.path, "--all-labels", "w1 w1").stdout.splitlines()) == 41
     cli("export", hosts.path, "all.parquet")
-    assert sorted(set(pd.read_parquet("all.parquet")["label"])) == hosts.labels
+    table = pd.read_parquet("all.parquet")
+    assert sorted(set(table["label"])) == hosts.labels
+    assert table["text"].tolist() == list(map(" ".join, table["key"]))
 
 
 def test_checkpoints_across_batches(store):

@@ -183,7 +183,7 @@ def test_a_collision_never_passes_for_another_key(store, count):
         (lambda s: s.ratio("a b c", "spam"), "3 tokens, but the store counts ngrams=2"),
         (lambda s: s.ratio("", "spam"), "0 tokens"),
         (lambda s: s.ratio("a " * 20, "spam"), "20 tokens"),
-        (lambda s: s.ratios(["a b", "a"], "spam"), "'a' has 1 token"),
+        (lambda s: s.ratios(["a", "b"], "spam"), "'a' has 1 token"),
         (lambda s: s.ratios("a b", "spam"), "put it in a list"),
         (lambda s: s.ratio(5.5, "spam"), "a key must be"),
         (lambda s: s.ratio("a b", "spam", estimator="l3"), "choose from"),

@@ -16,7 +16,7 @@ import xxhash
 from keyratio.columns import Strings
 from keyratio.errors import BadRecord, DamagedError
 from keyratio.kernel.blocks.encoding import encode
-from keyratio.kernel.blocks.ranges import WITH_TEXT, Range, hopeful_rows
+from keyratio.kernel.blocks.ranges import WITH_TEXT, Range, hopeful_rows, select
 from keyratio.kernel.counting.rows import LAST_KEY, Rows
 from keyratio.kernel.text import boundaries
 from keyratio.kernel.text.conll import token_lines
@@ -91,7 +91,8 @@ def blocks(choice, data):
         found = Range(lambda *_: block, RUN, choice << 55, LAST_KEY - (choice << 54))
         rows = found.rows(WITH_TEXT)
         assert_within(rows.text, rows.offsets[:-1], rows.offsets[1:])
-        found.among(WITH_TEXT, np.unique(rows.keys[::2]))
+        found.among(WITH_TEXT, keys := np.unique(rows.keys[::2]))
+        select(lambda *_: block, [(RUN, 0, LAST_KEY, 0)], keys, WITH_TEXT)
         found.under(WITH_TEXT, choice & 3, choice >> 6, 0)
         hopeful_rows([found], 0, LAST_KEY, 2)
 

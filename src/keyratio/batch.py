@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from numbers import Real
@@ -13,7 +13,7 @@ from typing import Any
 from keyratio import interrupts
 from keyratio.checkpoints import Checkpoint, Checkpoints
 from keyratio.columns import Text, as_text, cells
-from keyratio.errors import BadRecord, InputError, UsageError, unequal_tags
+from keyratio.errors import BadRecord, InputError, OutOfMemory, UsageError, unequal_tags
 from keyratio.ingest.pipeline import Counted
 from keyratio.ingest.retention import require_exact
 from keyratio.ingest.tally import Entry
@@ -28,7 +28,8 @@ from keyratio.reading.source import NO_STAT, Source
 from keyratio.reading.tabulating import Tabulator
 from keyratio.reading.understanding import SENTENCES, look_like_sentences
 from keyratio.settings import MAX_COUNT
-from keyratio.storage.draft import Draft, require_periods
+from keyratio.storage.draft import require_periods
+from keyratio.storage.journal_writer import Commit
 from keyratio.tracking.task import Work
 from keyratio.wording import warn
 
@@ -44,7 +45,7 @@ class Batch:
     def __init__(self, writer: Writer, period: str) -> None:
         self.committed, self._period = False, period
         self._writer, self._pipeline = writer, writer.pipeline
-        self._tokens, self._maker = self._pipeline.new_buffers()
+        self._tokens, self._maker = self._pipeline.take_buffers()
         self._sign = 1  # of what the token buffer holds
         self._weighted: dict[int, Tokens] = {}  # by power of two, so that any weights share a few buffers
         self._limit = self._pipeline.weight_limit
@@ -68,7 +69,7 @@ class Batch:
         labels = () if label is None else (label,) if type(label) is str and label.strip() else label_names(label)
         if type(document) is not list and type(document) is not str:
             document = as_text(document)
-        if self._unchecked:
+        if self._unchecked and type(document) is not str:
             self._check_for_sentences(document)
         with self._lock:
             if weight != 1:
@@ -82,7 +83,7 @@ class Batch:
         """Take back a document that was added under these labels. If it never was, the commit is refused."""
         with self._lock:
             self._require_usable()
-            require_exact(self._writer.draft.manifest)
+            require_exact(self._writer.connection.manifest())
             self._add_with_sign(as_text(document), label_names(label), -1)
 
     def add_many(
@@ -220,41 +221,54 @@ class Batch:
             raise
 
     def _require_usable(self) -> None:
-        with self._lock:
-            if self._unusable:
-                raise UsageError(f"this batch cannot be used: {self._unusable}; start a new one")
+        if self._unusable:
+            with self._lock:  # another thread's flush makes it so for a moment
+                if self._unusable:
+                    raise UsageError(f"this batch cannot be used: {self._unusable}; start a new one")
 
     def _flush(self, entries: list[Entry] | None = None) -> None:
         """Move entries, or else the token buffer, to the tally."""
         self._require_usable()
         self._unusable = "an earlier write failed"
-        buffers = [*self._weighted.items(), (self._sign, self._tokens)]
-        entries = entries or [self._pipeline.entry(tokens, self._maker, weight) for weight, tokens in buffers]
-        self._writer.add([entry._replace(period=self._period) for entry in entries])
+        if entries:
+            entries = [entry._replace(period=self._period) for entry in entries]
+        else:
+            entries = [self._pipeline.entry(self._tokens, self._maker, self._sign, self._period)]
+            for weight, tokens in self._weighted.items():
+                entries.append(self._pipeline.entry(tokens, self._maker, weight, self._period))
+        self._writer.add(entries)
         self._flushes += 1
         self._unusable = ""
 
-    def _commit(self, until: ExitStack) -> None:
-        def last_step(draft: Draft) -> None:
-            until.enter_context(interrupts.postponed())
-            draft.commit(then=partial(setattr, self, "committed", True))
-
+    def _commit(self) -> None:
         with self._lock:
             changes = {} if self._checkpoints is None else self._checkpoints.changes()
             self._flush()
             self._unusable = "it has ended"
-            self._writer.commit(changes, last_step)
+            self._writer.commit(changes, self._last_step)
+            self._pipeline.give_back(self._tokens, self._maker)
+
+    def _last_step(self, commit: Commit) -> None:
+        interrupts.postpone()
+        commit(partial(setattr, self, "committed", True))
 
 
 @contextmanager
 def batch_of(writer: Writer, period: str) -> Iterator[Batch]:
-    with ExitStack() as until_the_end, writer.turn():
-        if period:
-            require_periods(writer.connection.manifest())
-        batch = Batch(writer, period)
+    with writer.turn_lock():
         try:
-            yield batch
-            batch._commit(until_the_end)
+            writer.begin_turn(is_batch=True)
+            if period:
+                require_periods(writer.pipeline.settings)
+            batch = Batch(writer, period)
+            try:
+                yield batch
+                batch._commit()
+            finally:
+                with batch._lock:
+                    batch._unusable = "it has ended"
+        except MemoryError as error:
+            raise OutOfMemory from error
         finally:
-            with batch._lock:
-                batch._unusable = "it has ended"
+            writer.end_turn()
+            interrupts.resume()

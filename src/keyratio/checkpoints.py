@@ -61,15 +61,21 @@ class Checkpoints(dict[str, Checkpoint]):
     def settle(self, committed: Mapping[str, Checkpoint | None]) -> None:
         """Take these changes as committed, and undo all others."""
         for name, value in committed.items():
-            self._committed.pop(name, None) if value is None else self._committed.update({name: value})
+            if value is None:
+                del self._committed[name]
+            else:
+                self._committed[name] = value
         for name in self._touched:
-            super().pop(name, None) if name not in self._committed else super().update({name: self._committed[name]})
-        self._touched = set()
+            if name not in self._committed:
+                super().pop(name, None)
+            elif name not in committed:
+                super().__setitem__(name, self._committed[name])
+        self._touched.clear()
 
 
 def _storable(name: object, value: object) -> Checkpoint:
     if isinstance(name, str):
-        if isinstance(value, Integral) and -(2**63) <= int(value) < 2**64:
+        if isinstance(value, (int, Integral)) and -(2**63) <= int(value) < 2**64:
             return int(value)
         if isinstance(value, float | str | bytes):
             return value

@@ -241,19 +241,14 @@ class Coded(NamedTuple):
 
     @classmethod
     def of_values(cls, column: list[Any]) -> Coded:
-        values: list[Any] = []
-        numbers: dict[Any, int] = {}
-
-        def number_of(value: Any) -> int:
+        def key_of(value: Any) -> tuple[Any, Any]:
             try:
-                key = value if value is None or type(value) in (str, int) else (value := label_names(value))
+                return (names := label_names(value)), names
             except BadRecord:
-                key = object()
-            if numbers.setdefault(key, len(values)) == len(values):
-                values.append(value)
-            return numbers[key]
+                return object(), value
 
-        return cls(number_objects(column, numbers, number_of), np.arange(len(column) + 1), values)
+        codes, values = number_objects(column, key_of)
+        return cls(codes, np.arange(len(column) + 1), values)
 
 
 class Column:

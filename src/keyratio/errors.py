@@ -51,6 +51,14 @@ class DamagedError(StoreError):
     """A store whose bytes fail their checks."""
 
 
+class OutOfMemory(Error, MemoryError):
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "the process has run out of memory, and nothing committed was lost; pass a smaller --memory, such as 64MB, "
+            "or raise its limit"
+        )
+
+
 def bad_byte(byte: int) -> BadRecord:
     return BadRecord(f"byte 0x{byte:02x} is not valid UTF-8; name the file's encoding with --encoding")
 

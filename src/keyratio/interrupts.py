@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # its wrappers in `signal` would add a tenth to a small commit
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 DELAY_SECONDS = 0.05
 
@@ -13,20 +12,22 @@ _held: set[int] = set()
 
 
 def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return threading.get_ident() == threading.main_thread().ident
 
 
-@contextmanager
-def postponed() -> Iterator[None]:
-    """A Ctrl-C in this block arrives a moment after it, as if it had been pressed a little later."""
-    if not _on_main_thread() or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    try:
-        signal.signal(signal.SIGINT, lambda number, _: _held.add(number))
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+def _hold(number: int, _: object) -> None:
+    _held.add(number)
+
+
+def postpone() -> None:
+    """Until `resume`. A Ctrl-C meanwhile arrives a moment after that, as if it had been pressed a little later."""
+    if _signal.getsignal(_signal.SIGINT) is signal.default_int_handler and _on_main_thread():
+        _signal.signal(_signal.SIGINT, _hold)
+
+
+def resume() -> None:
+    if _signal.getsignal(_signal.SIGINT) is _hold and _on_main_thread():
+        _signal.signal(_signal.SIGINT, signal.default_int_handler)
         if _held:
             timer = threading.Timer(DELAY_SECONDS, _send)
             timer.daemon = True

@@ -96,12 +96,9 @@ class LabelIds(dict[str, int]):
         name = label_name(spelling)
         check_label(name)
         with self._lock:
-            if name not in self and (number := self._known.get(name)):
-                self.names[number], self[name] = name, number
             if name not in self:
-                if self.count > MAX_LABELS:
+                number = self._known.get(name) or self.count
+                if number > MAX_LABELS:
                     raise BadRecord(f"the label {name!r} is past the limit of {MAX_LABELS:,}; is it an id?")
-                self.names[self.count] = name
-                self[name] = self.count
-                self.count += 1
+                self.names[number], self[name], self.count = name, number, max(self.count, number + 1)
             return self.setdefault(spelling, self[name])

@@ -6,6 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -171,9 +172,7 @@ class Store(Asking):
 
     def batch(self, period: Period | None = None) -> AbstractContextManager[Batch]:
         """A batch that commits when the block ends. An exception discards it whole."""
-        from keyratio.batch import batch_of
-
-        return batch_of(writer_of(self), "" if period is None else period_name(period))
+        return _batch_of()(writer_of(self), "" if period is None else period_name(period))
 
     def add_files(
         self,
@@ -278,6 +277,13 @@ def connection_of(store: Store) -> Connection:
 
 def read(store: Store, action: Callable[[View, Snapshot], Result], during: During | None = None) -> Result:
     return store._ask(action, during)
+
+
+@cache
+def _batch_of() -> Callable[[Writer, str], AbstractContextManager[Batch]]:
+    from keyratio.batch import batch_of
+
+    return batch_of
 
 
 def _reopen(path: Path, budget: Budget) -> Store:

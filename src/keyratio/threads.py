@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from keyratio.budget import Budget
+from keyratio.errors import OutOfMemory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -51,7 +52,10 @@ def in_order(
     window, in_flight = 2 * budget.threads, 0
     try:
         for worker in workers:
-            worker.start()
+            try:
+                worker.start()
+            except RuntimeError:  # there is no room for its stack
+                raise OutOfMemory from None
         for item in chain(head, items):
             heavy, reply = isinstance(item, only), _Reply()
             tasks.put((item, reply)) if heavy else reply.put((work(item), None))

@@ -11,6 +11,7 @@ import click
 import keyratio
 from keyratio.cli import adding, counting, documents, maintenance, measuring, querying, timing
 from keyratio.cli.output import say
+from keyratio.errors import OutOfMemory
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -40,6 +41,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command(prog_name="keyratio")
+    except MemoryError:
+        say(f"error: {OutOfMemory()}")
+        sys.exit(1)
     except (keyratio.Error, OSError) as error:
         failures = getattr(error, "added", None)
         for _, message in failures.by_path["failed"] if failures else [("", error)]:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from keyratio import estimators
+from keyratio.budget import DEFAULT_MEMORY
 from keyratio.cli.helping import Decorator, group
 from keyratio.kernel.text.splitting import TOKENIZERS
 from keyratio.periods import UNITS as PERIOD_UNITS
@@ -38,7 +39,7 @@ def files(name: str, help: str) -> Decorator:
 store_and_label = group(click.argument("store"), click.argument("label"))
 as_json = click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
 plot = click.option("--plot", metavar="FILE", help="Also draw it, as .png, .svg or .pdf.")
-memory = click.option("--memory", metavar="SIZE", help="Memory budget.  [default: 256MB]")
+memory = click.option("--memory", metavar="SIZE", help=f"Memory budget.  [default: {DEFAULT_MEMORY}]")
 resources = group(
     memory,
     click.option("--threads", type=int, metavar="N", help="Threads.  [default: by cores and memory]"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -113,7 +113,7 @@ def trade_offs(
 
 
 def _count(path: Path, sources: Sequence[Source], settings: Settings, budget: Budget) -> None:
-    choices: dict[str, Any] = vars(settings) | vars(budget)
+    choices: dict[str, Any] = vars(settings) | asdict(budget)
     with open(path, "c", **choices) as store:
         Ingestion(writer_of(store)).run(SourceList.of(sources))
 
@@ -150,7 +150,7 @@ class _Measure:
             store = open(path, memory=self.budget.memory)
             rows = store.ranked(self.label)
             while some := [row.key for row in islice(rows, 10_000)]:
-                keys += len(store.ratios(some, self.label))
+                keys += len(store.lookup(some, self.label))
             return store
 
         load_seconds, memory = median_seconds(load), retained_bytes(load_all)

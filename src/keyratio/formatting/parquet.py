@@ -23,7 +23,12 @@ _GROUP_BYTES = 8 << 20
 
 
 def as_table(frame: Frame) -> Any:
-    columns = frame.flat()
+    columns: dict[str, Any] = {}
+    for name, column in frame.flat().items():
+        columns[name] = column
+        if isinstance(column, KeyStrings):  # as a ranking's data frame has it, to join on
+            data, bounds = joined(column, b""), bounds_of(column.stops - column.starts)
+            columns["text"] = Strings(np.where(data == SEPARATOR[0], np.uint8(ord(" ")), data), bounds[:-1], bounds[1:])
     return pa.Table.from_arrays(list(map(_array, columns.values())), list(map(printable, columns)))
 
 

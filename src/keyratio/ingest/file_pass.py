@@ -110,7 +110,9 @@ class FilePass:
         self._skipped += outcome.skipped
         self._unmatched += outcome.sample.unmatched
         self._file_periods.update(outcome.periods)
-        self._file_periods.update(entry.period for entry in outcome.entries if entry.period and entry.totals.any())
+        self._file_periods.update(
+            entry.period for entry in outcome.entries if entry.period and entry.counts.totals.any()
+        )
         for note in self._understood.see(outcome.sample):
             self._report.note(note)
         self._has_records = True

@@ -54,7 +54,7 @@ class Ingestion:
     def add(self, paths: Paths, reading: Reading) -> Added:
         check_keep(self.keep)
         if reading.period or reading.per:
-            require_periods(self.writer.connection.manifest())
+            require_periods(self.writer.connection.manifest().settings)
         elif self.keep:
             raise UsageError("--keep counts periods; put the records in some, with --per or --period")
         unreadable = Spool[tuple[str, str]]()

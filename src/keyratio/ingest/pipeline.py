@@ -14,11 +14,12 @@ from keyratio.budget import FILE_BYTES, Budget
 from keyratio.errors import InputError
 from keyratio.ingest.file_batch import FileBatch, in_batches
 from keyratio.ingest.tally import Arena, Entry, Tally
+from keyratio.kernel.counting.rows import TOTAL
 from keyratio.kernel.counting.sieving import Sieve
 from keyratio.kernel.counting.slabs import SlabMaker
 from keyratio.kernel.text.tokens import Tokens
 from keyratio.labels import LabelIds, WithoutLabels
-from keyratio.periods import current_period
+from keyratio.periods import NO_PERIOD, current_period
 from keyratio.reading.feeding import Feed
 from keyratio.reading.records import Chunk
 from keyratio.reading.source import Source, located
@@ -77,27 +78,32 @@ class Pipeline:
         self._listed_bytes = min(files, self.budget.listed_files) * FILE_BYTES
 
     def add(self, entries: Iterable[Entry]) -> None:
-        room = min(self.limit, self.budget.tally - self._listed_bytes - self._held_bytes)
-        if self.tally.nbytes >= max(room, self.limit // 16) or self.tally.is_too_wide:
-            self.spill()
+        if self.tally.nbytes:
+            room = min(self.limit, self.budget.tally - self._listed_bytes - self._held_bytes)
+            if self.tally.nbytes >= max(room, self.limit // 16) or self.tally.is_too_wide:
+                self.spill()
         self.tally.extend(entries)
 
     def discard(self) -> None:
         self.tally, self.arena, self._idle = Tally(self.label_ids, self.budget), Arena(self.budget), []
 
-    def new_buffers(self) -> tuple[Tokens, SlabMaker]:
+    def _new_buffers(self) -> tuple[Tokens, SlabMaker]:
         maker = SlabMaker(*self.orders or self.settings.ngrams, self.settings.count == "documents", self.sieve)
         return self.settings.new_tokens(self.label_ids), maker
 
-    def _take_buffers(self) -> tuple[Tokens, SlabMaker]:
+    def take_buffers(self) -> tuple[Tokens, SlabMaker]:
         try:
             return self._idle.pop()
         except IndexError:
-            return self.new_buffers()
+            return self._new_buffers()
 
-    def entry(self, tokens: Tokens, maker: SlabMaker, weight: int = 1) -> Entry:
+    def give_back(self, tokens: Tokens, maker: SlabMaker) -> None:
+        tokens.clear()
+        self._idle.append((tokens, maker))
+
+    def entry(self, tokens: Tokens, maker: SlabMaker, weight: int = 1, period: str = NO_PERIOD) -> Entry:
         """Empty a token buffer."""
-        return Entry.of_slab(maker.make(tokens, self.arena.allocate), weight)._replace(provenance=tokens.provenance)
+        return Entry.of_slab(maker.make(tokens, self.arena.allocate), weight, tokens.provenance, period)
 
     def count(self, events: Iterable[Event | FileBatch[Any]]) -> Generator[Outcome]:
         """The same events in the same order, with the work done."""
@@ -132,16 +138,16 @@ class Pipeline:
     def _counted(self, work: Work) -> Iterator[Counted]:
         source, chunk, sign, bytes_read = work
         assert chunk.load is not None
-        records, buffers, reading = chunk.load(), self._take_buffers(), source.reading
+        records, buffers, reading = chunk.load(), self.take_buffers(), source.reading
         counted = Counted(source, [], bytes_read, sample=self.understood.sample(source, records, self.settings))
         ids = WithoutLabels(self.label_ids, reading.dropped_labels) if reading.dropped_labels else self.label_ids
         tokens, maker = (self.settings.new_tokens(ids), buffers[1]) if reading.dropped_labels else buffers
         usual = current_period(reading.per) if source.pipe and reading.per else reading.period
-        met: set[int] = set()
+        met: set[int] = set()  # for the report on a file
         part = counted.sample._replace(unmatched=0)  # the last outcome has the numbers
 
         def noted(entry: Entry, period: str) -> list[Entry]:
-            met.update(entry.labels.tolist())
+            met.update(entry.counts.labels.tolist() if source.path else ())
             return [entry._replace(period=period or usual)] if reading.counts_in(period or usual) else []
 
         feed, skipped = Feed(records, tokens, reading, self.weight_limit), 0
@@ -157,9 +163,9 @@ class Pipeline:
         if table := records.frequencies:
             labels = tuple(name for name in table.labels if ids[name])
             entries += noted(Entry.of_frequencies(table._replace(labels=labels), self.label_ids, sign), usual)
-        tokens.clear()
-        self._idle.append(buffers)
-        sample = counted.sample._replace(labels=frozenset(self.label_ids.names[label] for label in met if label))
+        self.give_back(*buffers)
+        names = frozenset(map(self.label_ids.names.__getitem__, met - {TOTAL}))
+        sample = counted.sample._replace(labels=names)
         yield counted._replace(entries=entries, skipped=skipped, sample=sample if sign > 0 else part)
 
     def read(self, ranges: Iterable[FileRange], see: Callable[[Counted], None] | None = None) -> None:

@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyratio.budget import MB, Budget
-from keyratio.errors import UsageError
+from keyratio.errors import OutOfMemory, UsageError
 from keyratio.kernel.counting.reducing import reduce
-from keyratio.kernel.counting.rows import TOTAL, Integers, Rows, distinct, hash_ranges, merge
+from keyratio.kernel.counting.rows import TOTAL, Integers, Rows, hash_ranges, merge
 from keyratio.kernel.counting.slabs import BUCKETS, Slab
+from keyratio.kernel.journal.changes import Changes
 from keyratio.kernel.memory import release_freed_memory
 from keyratio.kernel.text.tokens import GIVEN, SPLIT_HERE
 from keyratio.labels import LabelIds
@@ -43,10 +44,10 @@ class Arena:
 
     def allocate(self, nbytes: int) -> NDArray[np.uint8]:
         nbytes = -(-nbytes // 64) * 64
+        self._allocated += nbytes
+        if self._allocated < MB or self._largest < MB:
+            return np.empty(nbytes, np.uint8)
         with self._lock:
-            self._allocated += nbytes
-            if self._allocated < MB or self._largest < MB:
-                return np.empty(nbytes, np.uint8)
             if nbytes > len(self._free):
                 self._free = self._piece(nbytes)
             if len(self._free) < 2 * nbytes:
@@ -55,15 +56,20 @@ class Arena:
             return memory
 
     def release(self) -> None:
-        with self._lock:
-            self._spare.clear()
+        self._allocated = 0
+        if self._spare:
+            with self._lock:
+                self._spare.clear()
 
     def _piece(self, nbytes: int) -> NDArray[np.uint8]:
         """A mapping is used again once its slabs are gone, which saves the system zeroing a new one."""
         if self._spare and nbytes <= self._largest:
             mapping = self._spare.pop()
         else:
-            mapping = mmap.mmap(-1, max(self._largest, nbytes), mmap.MAP_PRIVATE)
+            try:
+                mapping = mmap.mmap(-1, max(self._largest, nbytes), mmap.MAP_PRIVATE)
+            except OSError:
+                raise OutOfMemory from None
             with suppress(AttributeError, OSError):
                 mapping.madvise(mmap.MADV_HUGEPAGE)
         piece = np.frombuffer(mapping, np.uint8)
@@ -72,49 +78,59 @@ class Arena:
         return piece
 
 
-class Entry(NamedTuple):
-    """Counts in memory: a slab, or rows. `totals` has a row for each of `labels`, by order.
+class Reduced(NamedTuple):
+    """Counts that are rows already. Its other members mean what a slab's do."""
 
-    `reduced_bytes` bounds their size as rows.
-    """
-
+    remainders: Rows
+    labelled: Rows
     labels: NDArray[np.uint16]
     totals: Integers
-    sign: int
-    nbytes: int
-    reduced_bytes: int
-    slab: Slab | None = None
-    rows: tuple[Rows, Rows] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.remainders.nbytes + self.labelled.nbytes + self.totals.nbytes + _ROWS_OVERHEAD
+
+    @property
+    def journal_bytes(self) -> int:
+        return self.nbytes
+
+    @property
+    def reduced_bytes(self) -> int:
+        return self.remainders.nbytes + 3 * self.labelled.nbytes
+
+    @property
+    def is_empty(self) -> bool:
+        return len(self.labels) < 2 and not self.totals.any()
+
+
+class Entry(NamedTuple):
+    """Counts in memory. With a `sign` of -1 they are taken back: their rows are negative, and their totals are not."""
+
+    counts: Slab | Reduced
+    sign: int = 1
     provenance: int = GIVEN
     period: str = NO_PERIOD
 
     @classmethod
-    def of_slab(cls, slab: Slab, weight: int = 1) -> Entry:
-        """A weight of -1 takes the occurrences back."""
-        if weight != 1:
-            if int(slab.totals.max()) * weight > MAX_COUNT:
-                raise UsageError(f"the total would pass the limit of {MAX_COUNT:,}; check the weights")
-            remainders, labelled = reduce([slab], 0, BUCKETS)
-            for rows in (remainders, labelled):
-                rows.counts *= abs(weight)
-            return cls._of_rows(slab.labels, slab.totals * abs(weight), weight // abs(weight), remainders, labelled)
-        return cls(slab.labels, slab.totals, 1, slab.nbytes, slab.reduced_bytes, slab)
+    def of_slab(cls, slab: Slab, weight: int, provenance: int, period: str) -> Entry:
+        if weight == 1:
+            return cls(slab, 1, provenance, period)
+        if int(slab.totals.max()) * weight > MAX_COUNT:
+            raise UsageError(f"the total would pass the limit of {MAX_COUNT:,}; check the weights")
+        remainders, labelled = reduce([slab], 0, BUCKETS)
+        for rows in (remainders, labelled):
+            rows.counts *= weight
+        reduced = Reduced(remainders, labelled, slab.labels, slab.totals * abs(weight))
+        return cls(reduced, weight // abs(weight), provenance, period)
 
     @classmethod
     def of_frequencies(cls, table: Frequencies, label_ids: LabelIds, sign: int = 1) -> Entry:
         labels = np.array([TOTAL, *(label_ids[name] for name in table.labels)], np.uint16)
         labelled = merge([table.rows.as_label(label) for label in labels[1:].tolist()])
-        remainders = Rows(table.rows.keys, table.rows.counts * (2 - len(labels)))
+        remainders = Rows(table.rows.keys, table.rows.counts * (2 - len(labels)) * sign)
         totals = np.array([table.totals] * len(labels), np.int64)
-        return cls._of_rows(labels, totals, sign, remainders.take(remainders.counts != 0), labelled)
-
-    @classmethod
-    def _of_rows(
-        cls, labels: NDArray[np.uint16], totals: Integers, sign: int, remainders: Rows, labelled: Rows
-    ) -> Entry:
-        rows = (remainders, labelled) if sign > 0 else (remainders.negated(), labelled.negated())
-        nbytes = remainders.nbytes + labelled.nbytes + totals.nbytes + _ROWS_OVERHEAD
-        return cls(labels, totals, sign, nbytes, remainders.nbytes + 3 * labelled.nbytes, rows=rows)
+        rows = remainders.take(remainders.counts != 0), labelled if sign > 0 else labelled.negated()
+        return cls(Reduced(*rows, labels, totals), sign)
 
 
 class Tally:
@@ -139,23 +155,49 @@ class Tally:
             release_freed_memory()  # what the last drain left behind
             self._was_large = False
         for entry in entries:
-            if len(entry.labels) > 1 or entry.totals.any():
+            if not entry.counts.is_empty:
                 self._entries.append(entry)
-                self.nbytes += entry.nbytes
-                self._reduced_bytes += entry.reduced_bytes
+                self.nbytes += entry.counts.nbytes
+                self._reduced_bytes += entry.counts.reduced_bytes
+
+    @property
+    def is_modest(self) -> bool:
+        """Whether it only adds, and no more than a few journals would hold."""
+        nbytes = 0
+        for entry in self._entries:
+            nbytes += entry.counts.journal_bytes
+            if entry.sign < 0:
+                return False
+        return nbytes <= 4 * self._budget.journal
+
+    def changes(self) -> tuple[Changes, int, str | None]:
+        """All of it, with its provenance; and its period, unless it has several."""
+        changes, provenance = Changes(), 0
+        period: str | None = self._entries[0].period if self._entries else NO_PERIOD
+        for entry in self._entries:
+            if isinstance(entry.counts, Slab):
+                changes.add_slab(entry.counts)
+            else:
+                changes.add_ledger_rows(*entry.counts)
+            provenance |= entry.provenance
+            period = period if entry.period == period else None
+        return changes, provenance, period
+
+    def clear(self) -> None:
+        self._entries, self.nbytes, self._reduced_bytes = [], 0, 0
 
     def cut(self, length: int) -> list[Entry]:
         """Take out all but the oldest entries."""
         self._entries, rest = self._entries[:length], self._entries[length:]
-        self.nbytes -= sum(entry.nbytes for entry in rest)
-        self._reduced_bytes -= sum(entry.reduced_bytes for entry in rest)
+        self.nbytes -= sum(entry.counts.nbytes for entry in rest)
+        self._reduced_bytes -= sum(entry.counts.reduced_bytes for entry in rest)
         return rest
 
     def drain(self, step_count: int | None = None) -> Contribution:
         """Hand everything over, in a power of two of equal hash ranges."""
         self._was_large = 4 * self.nbytes >= self._budget.tally
         entries = self.cut(0)
-        if sum(int(count) for entry in entries for count in entry.totals[0, 1:]) > MAX_COUNT:
+        if sum(int(count) for entry in entries for count in entry.counts.totals[0, 1:]) > MAX_COUNT:
             raise UsageError(f"the total would pass the limit of {MAX_COUNT:,}; check the counts")
         by_period = defaultdict(list)
         for entry in entries:
@@ -167,19 +209,21 @@ class Tally:
         )
 
     def _contribution(self, entries: list[Entry], step_count: int | None) -> Contribution:
-        labels = distinct(np.sort(np.concatenate([[TOTAL], *(entry.labels for entry in entries)])))
+        is_met = np.bincount(np.concatenate([[TOTAL], *(entry.counts.labels for entry in entries)])) > 0
+        labels, places = np.flatnonzero(is_met), np.cumsum(is_met) - 1
         sums = np.zeros((len(labels), MAX_ORDER + 1), np.int64)
         for entry in entries:
-            sums[np.searchsorted(labels, entry.labels)] += entry.sign * entry.totals
+            sums[places[entry.counts.labels]] += entry.sign * entry.counts.totals
         totals = dict(zip(labels.tolist(), sums.tolist(), strict=True))
-        size = sum(entry.reduced_bytes for entry in entries)
+        size = sum(entry.counts.reduced_bytes for entry in entries)
         wanted = max(size // self._budget.step, min(size // _LEAST_STEP, 2 * self._budget.threads - 1))
-        slabs, rows = [entry.slab for entry in entries if entry.slab], [entry.rows for entry in entries if entry.rows]
+        slabs = [entry.counts for entry in entries if isinstance(entry.counts, Slab)]
+        rows = [entry.counts[:2] for entry in entries if isinstance(entry.counts, Reduced)]
         return Contribution(
             {self._label_ids.names[label]: label for label in totals if label != TOTAL},
             totals,
             _steps(slabs, rows, step_count or min(BUCKETS, 1 << wanted.bit_length())),
-            frozenset(label for entry in entries if entry.sign < 0 for label in entry.labels.tolist()),
+            frozenset(label for entry in entries if entry.sign < 0 for label in entry.counts.labels.tolist()),
             sum({entry.provenance & bit for entry in entries for bit in (SPLIT_HERE, GIVEN)}),
             nbytes=size,
         )

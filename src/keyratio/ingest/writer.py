@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from keyratio import interrupts
 from keyratio.budget import Budget
 from keyratio.checkpoints import Checkpoints
-from keyratio.errors import UsageError
+from keyratio.errors import OutOfMemory, StoreError, UsageError
 from keyratio.ingest.pipeline import Pipeline, log
 from keyratio.ingest.tally import Entry
 from keyratio.kernel.counting.rows import TOTAL
 from keyratio.kernel.counting.sieving import Sieve
 from keyratio.labels import LabelIds
+from keyratio.storage.bookmark_blocks import BookmarkChanges
 from keyratio.storage.connection import Connection
 from keyratio.storage.contributions import Contribution
 from keyratio.storage.draft import Draft
+from keyratio.storage.journal_writer import Commit, JournalWriter
 from keyratio.storage.manifest import CHECKPOINTS
+from keyratio.storage.promoter import Promoter
+from keyratio.storage.promotion import Sifted
 from keyratio.storage.snapshot import Snapshot
 from keyratio.tracking.bookmark import Bookmark
 from keyratio.tracking.bookmark_log import BookmarkLog
@@ -46,14 +50,29 @@ class Writer:
         self._storing = self._closing = False
         self._draft: Draft | None = None
         self._checkpoints: Checkpoints | None = None
+        self._promoter: Promoter | None = None
+        self._journal: JournalWriter | None = None
+        self._last_was_modest = self._is_pipeline_warm = False
 
     def close(self) -> None:
         """Wait for a commit that is under way. A turn that has not reached its commit will raise."""
         self._closing = True
         with self._storage_lock:
             if not self._storing:  # else this is a signal handler, and the write that it interrupted will close
-                self.connection.close()
+                self._close()
         interrupts.deliver()
+
+    def _close(self) -> None:
+        """The journal is flushed, so that readers need not replay it. If that fails, it holds good as it is."""
+        journal, self._journal, self._promoter = self._journal, None, None
+        self._storing = True
+        try:
+            if journal and self.connection.writable and not self.connection.is_being_read():
+                with suppress(StoreError):
+                    Draft(self.connection, self.budget).end_journal()
+        finally:
+            self._storing = False
+            self.connection.close()
 
     @contextmanager
     def turn(
@@ -65,25 +84,48 @@ class Writer:
         resumable: bool = False,
     ) -> Iterator[None]:
         """What is not committed when the block ends is dropped."""
+        with self.turn_lock():
+            try:
+                self.begin_turn(sieve, orders, labels, resumable=resumable)
+                yield
+            except MemoryError as error:
+                raise OutOfMemory from error
+            finally:
+                self.end_turn()
+
+    def turn_lock(self) -> threading.Lock:
         interrupts.deliver()
         if not self.is_dry:
             self.connection.require_writer()
         if self._turn_holder == threading.get_ident():
             raise UsageError("a batch is already open on this store; add to it, or end it first")
-        with self._turn_lock:
+        return self._turn_lock
+
+    def begin_turn(
+        self,
+        sieve: Sieve | None = None,
+        orders: tuple[int, int] | None = None,
+        labels: Mapping[str, int] | None = None,
+        *,
+        resumable: bool = False,
+        is_batch: bool = False,
+    ) -> None:
+        """A batch takes over the pipeline of one that has just committed to the journal."""
+        is_warm, self._is_pipeline_warm = is_batch and self._is_pipeline_warm, False
+        self._turn_holder, self._resumable, self._is_batch = threading.get_ident(), resumable, is_batch
+        if not is_warm:
             manifest = self.connection.manifest()
             ids = LabelIds(labels) if labels else LabelIds(manifest.labels, manifest.label_limit)
             self.pipeline = Pipeline(manifest.settings, self.budget, ids, self._make_room, sieve, orders)
-            try:
-                self._turn_holder, self._resumable = threading.get_ident(), resumable
-                self.bookmarks, self.ngrams, self.labelled_rows = BookmarkLog(self.connection), 0, 0
-                self._periods_without_files: set[str] = set()
-                self._start_draft()
-                self._open_from_here()
-                yield
-            finally:
-                self._turn_holder = self._draft = None
-                self.pipeline.discard()
+            self.bookmarks, self.ngrams, self.labelled_rows = BookmarkLog(self.connection), 0, 0
+            self._periods_without_files: set[str] = set()
+            self._start_draft()
+            self._open_from_here()
+
+    def end_turn(self) -> None:
+        self._turn_holder = self._draft = None
+        if not self._is_pipeline_warm and hasattr(self, "pipeline"):
+            self.pipeline.discard()
 
     def _start_draft(self) -> None:
         self._draft, self._draft_ngrams, self._draft_is_open = None, 0, False
@@ -95,42 +137,46 @@ class Writer:
 
     @property
     def draft(self) -> Draft:
+        self._promoter = self._journal = None
         self._draft = self._draft or Draft(self.connection, self.budget)
         return self._draft
 
-    def _store(self, action: Callable[[], None]) -> None:
+    def _store(self, action: Callable[..., None], *arguments: Any) -> None:
         """Everything that writes to the file goes through here, so that `close` can wait for it."""
         with self._storage_lock:
             nested = self._storing
             try:
                 self._storing = True
                 if not self.is_dry:
-                    action()
+                    action(*arguments)
             finally:
                 self._storing = nested
                 if self._closing and not nested:
-                    self.connection.close()
+                    self._close()
 
     # Counts
 
     def add(self, entries: Sequence[Entry], *, has_bookmark: bool = False) -> None:
         self.pipeline.add(entries)
-        if not has_bookmark:
-            self._periods_without_files.update(entry.period for entry in entries if entry.period and entry.totals.any())
+        if self.pipeline.tally.nbytes > self.budget.tally // 8 + (64 << 10):
+            self._promoter, self._journal, self._last_was_modest = None, None, False  # the tally needs their room
+        for entry in () if has_bookmark else entries:
+            if entry.period and entry.period not in self._periods_without_files and entry.counts.totals.any():
+                self._periods_without_files.add(entry.period)
         self.between_records = False
 
-    def absorb(self, fresh: Contribution, *, is_last: bool = True, keep_ledger: bool = True) -> None:
-        """Write counts to the draft."""
+    def absorb(self, fresh: Contribution, **how: Any) -> None:
+        """Write counts to the draft, as `Draft.absorb` does."""
 
         def write() -> None:
-            self.labelled_rows += self.draft.absorb(fresh, is_last=is_last, keep_ledger=keep_ledger)
+            self.labelled_rows += self.draft.absorb(fresh, **how)
 
         self._draft_ngrams += sum(fresh.totals.get(TOTAL, [])[1:])
         self._store(write)
 
-    def spill(self, *, is_last: bool = True, keep_ledger: bool = True) -> None:
+    def spill(self, **how: Any) -> None:
         if self.pipeline.tally:
-            self.absorb(self.pipeline.tally.drain(), is_last=is_last, keep_ledger=keep_ledger)
+            self.absorb(self.pipeline.tally.drain(), **how)
         self._kept_entries = 0
 
     def _make_room(self) -> None:
@@ -170,30 +216,65 @@ class Writer:
     # The commit
 
     def commit(
-        self, checkpoints: Mapping[str, Any] | None = None, last_step: Callable[[Draft], None] = Draft.commit
+        self,
+        checkpoints: Mapping[str, Any] | None = None,
+        last_step: Callable[[Commit], None] = lambda commit: commit(int),
     ) -> None:
-        """`last_step` makes the one transaction that shows everything."""
-
-        def publish() -> None:
-            self.spill()
-            self.pipeline.arena.release()  # promotion needs the room
-            bookmarks = self.bookmarks.take_changes()
-            if self._draft or bookmarks or checkpoints is not None:
-                self.draft.prepare({CHECKPOINTS: checkpoints or {}}, bookmarks)
-                for name in self._periods_without_files:
-                    if name in self.draft.manifest.periods:
-                        self.draft.manifest.set_from_files(name, False)
-                known, self._checkpoints = self._checkpoints, None  # an interruption leaves them unknown
-                last_step(self.draft)
-                if known is not None:
-                    known.settle(checkpoints or {})
-                self._checkpoints = known
-                log.debug("committed %d n-grams to %r", self._draft_ngrams, str(self.connection.path))
+        """`last_step` calls what shows everything at once."""
 
         self.keep()
-        self.spill() if self.is_dry else self._store(publish)
+        self.spill() if self.is_dry else self._store(self._publish, checkpoints, last_step)
         self.ngrams += self._draft_ngrams
         self._start_draft()
+
+    def _publish(self, checkpoints: Mapping[str, Any] | None, last_step: Callable[[Commit], None]) -> None:
+        bookmarks = self.bookmarks.take_changes()
+        if not (checkpoints is not None or self._draft or self.pipeline.tally or bookmarks):
+            return
+        checkpoints = checkpoints or {}
+        known, self._checkpoints = self._checkpoints, None  # an interruption leaves them unknown
+        is_modest = not self._draft and self.pipeline.tally.is_modest
+        # A filter and a journal pay only from the second commit on, and the first one migrates and tidies the store.
+        follows_a_modest_one, self._last_was_modest = self._last_was_modest, False
+        if is_modest and follows_a_modest_one:
+            self._publish_modest(checkpoints, bookmarks, last_step)
+        else:
+            last_step(self._prepare_draft(checkpoints, bookmarks))
+        if known is not None:
+            known.settle(checkpoints)
+        self._checkpoints, self._last_was_modest = known, is_modest
+        log.debug("committed %d n-grams to %r", self._draft_ngrams, self.connection.name)
+
+    def _publish_modest(
+        self, checkpoints: Mapping[str, Any], bookmarks: BookmarkChanges | None, last_step: Callable[[Commit], None]
+    ) -> None:
+        """Through the promotion filter, and to the journal if that can take it. An error spoils both."""
+        promoter = self._promoter or Promoter(self.connection, self.budget)
+        journal = self._journal or JournalWriter(self.connection, self.budget, promoter)
+        self._promoter = self._journal = None
+        changes, provenance, period = self.pipeline.tally.changes()
+        if period is not None and not bookmarks and journal.takes(changes):
+            self.pipeline.tally.clear()
+            self.pipeline.arena.release()
+            self._draft_ngrams, self._kept_entries = changes.occurrences, 0
+            last_step(journal.prepare(changes, period, self.pipeline.label_ids.names, provenance, checkpoints))
+            self._promoter, self._journal, self._is_pipeline_warm = promoter, journal, self._is_batch
+            return
+        sifted = None if self.pipeline.settings.max_ledger else promoter.sifted(changes)  # a fold promotes by itself
+        del changes, journal
+        last_step(self._prepare_draft(checkpoints, bookmarks, sifted))
+        self._promoter = promoter if sifted else None
+
+    def _prepare_draft(
+        self, checkpoints: Mapping[str, Any], bookmarks: BookmarkChanges | None, sifted: Sifted | None = None
+    ) -> Commit:
+        self.spill(sifted=sifted)
+        self.pipeline.arena.release()  # promotion needs the room
+        self.draft.prepare({CHECKPOINTS: checkpoints}, bookmarks)
+        for name in self._periods_without_files:
+            if name in self.draft.manifest.periods:
+                self.draft.manifest.set_from_files(name, False)
+        return self.draft.commit
 
     def change(self, action: Callable[[Draft], None]) -> None:
         self._store(lambda: action(self.draft))

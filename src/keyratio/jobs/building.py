@@ -17,6 +17,7 @@ from keyratio.budget import DEFAULT_MEMORY, Budget
 from keyratio.errors import InputError
 from keyratio.ingest.pipeline import Counted
 from keyratio.ingest.report import Gauge, Progress
+from keyratio.ingest.tally import Reduced
 from keyratio.ingest.writer import Writer
 from keyratio.kernel.counting.rows import TOTAL
 from keyratio.kernel.counting.sieving import NEEDS_PREFIX, NEEDS_SUFFIX, Candidates, Sieve, Survivors
@@ -173,6 +174,6 @@ class Builder:
         return writer.labelled_rows
 
     def _see(self, counted: Counted) -> None:
-        self._has_lists |= any(entry.rows for entry in counted.entries)
+        self._has_lists |= any(isinstance(entry.counts, Reduced) for entry in counted.entries)
         self._built.notes += self._understood.see(counted.sample)
         self._gauge.see(counted)

@@ -64,6 +64,25 @@ cdef inline u64 copy_short(u8* to, const u8* raw, Py_ssize_t size) noexcept nogi
     return word
 
 
+cdef inline Py_ssize_t put_varint(u8* out, u64 value) noexcept nogil:
+    cdef Py_ssize_t size = 0
+    while value > 127:
+        out[size] = <u8>value | 128
+        value, size = value >> 7, size + 1
+    out[size] = <u8>value
+    return size + 1
+
+
+cdef inline u64 get_varint(const u8** p) noexcept nogil:
+    cdef u64 value = 0
+    cdef int shift = 0
+    while p[0][0] > 127:
+        value |= <u64>(p[0][0] & 127) << shift
+        p[0], shift = p[0] + 1, shift + 7
+    p[0] += 1
+    return value | <u64>p[0][-1] << shift
+
+
 cdef inline void* items_in(object array, Py_ssize_t item_size) except? NULL:
     """Of a contiguous array, which the caller keeps alive. A typed memoryview costs more than a small call's work."""
     cdef Py_buffer view

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -46,11 +45,15 @@ class State:
     def of(cls, connection: Connection, budget: Budget) -> State:
         return cls(connection, View(str(connection.path), connection.manifest(), budget))
 
-    def at(self, snapshot: Snapshot, during: During | None) -> tuple[View, Snapshot]:
+    def view_of(self, snapshot: Snapshot) -> View:
         view = self.view
         if view.manifest is not snapshot.manifest:
             view = self.view = View(view.name, snapshot.manifest, view.budget, view)
         view.version = snapshot.version
+        return view
+
+    def at(self, snapshot: Snapshot, during: During | None) -> tuple[View, Snapshot]:
+        view = self.view_of(snapshot)
         return (view, snapshot) if during is None else view.during(snapshot, during)
 
 
@@ -66,25 +69,28 @@ class Asking:
         except BadRecord as error:
             raise UsageError(str(error)) from None
 
-    def _from_cache(
-        self, key: Text, query: tuple[Any, ...], catch_up: bool = True
-    ) -> tuple[Sides, int, int, int] | None:
-        """The sides, the order, f_nu and f_de, if they can be had without reading a block."""
+    def _from_cache(self, key: Text, query: tuple[Any, ...]) -> tuple[Sides, int, int, int, int] | None:
+        """The sides and the four counts, if they can be had without reading a block."""
         state = self._state
         view = state.view
+        unflushed = view.manifest.unflushed
+        if state.connection.version() != view.version or (
+            unflushed and not unflushed.journal.ends_after(unflushed.stop)
+        ):
+            view = state.connection.read(state.view_of)
         try:
             sides = view.resolved[query]
-            order, f_nu, other = view.lookup.index.one(key, sides.own, sides.other, sides.use_ledger)  # type: ignore[misc]
+            order, f_nu, f_other = view.lookup.index.one(key, sides.own, sides.other, sides.use_ledger)  # type: ignore[misc]
+            n_nu, n_other = view.manifest.totals[sides.own][order], view.manifest.totals[sides.other][order]
         except (KeyError, TypeError, BadRecord):
             return None
-        if state.connection.version() == view.version:
-            is_counted = sides.n_nu[order]  # any other order has no total
-            return (sides, order, f_nu, other - f_nu if sides.minus_own else other) if is_counted else None
-        if catch_up:
-            with suppress(UsageError):  # the caller's own attempt will explain it
-                self._ask(lambda view, _: view.sides(Query(*query)))
-                return self._from_cache(key, query, catch_up=False)
-        return None
+        if not n_nu:  # as for an order that the store does not count
+            return None
+        return (
+            (sides, f_nu, n_nu, f_other - f_nu, n_other - n_nu)
+            if sides.minus_own
+            else (sides, f_nu, n_nu, f_other, n_other)
+        )
 
     def ratio(
         self,
@@ -99,8 +105,8 @@ class Asking:
     ) -> float:
         """How much likelier `key` is under `label` than in `against`: "all", "rest" or another label."""
         if during is None and (found := self._from_cache(key, (label, against, estimator, theta, lam))):
-            sides, order, f_nu, f_de = found
-            return float(sides.estimate(float(f_nu), float(sides.n_nu[order]), float(f_de), float(sides.n_de[order])))
+            sides, f_nu, n_nu, f_de, n_de = found
+            return float(sides.estimate(float(f_nu), float(n_nu), float(f_de), float(n_de)))
         query = Query(label, against, estimator, theta, lam)
         return float(self._ask(lambda view, last: view.ratios(last, view.probes(last, [key]), query), during)[0])
 
@@ -114,8 +120,10 @@ class Asking:
     ) -> Scores:
         """`ratio` for many keys, from one snapshot: under `label`, or each under its own of `labels`.
 
-        A missing key or label gives 0.
+        A key that is missing or of another order gives 0, and so does one whose own label is missing or unknown.
         """
+        from keyratio.querying.ratios import ratios
+
         if (label is None) == (labels is None):
             raise UsageError("give either one label for all the keys, or labels=... with one for each")
         column = keys.tolist() if isinstance(keys, np.ndarray) else keys
@@ -127,25 +135,20 @@ class Asking:
         asked, own = Query.of(label, query), None if labels is None else coded_column(labels)
 
         def answer(view: View, snapshot: Snapshot) -> Scores:
-            missing, filled = [], listed
             try:
-                probes = view.probes(snapshot, listed)
-            except (BadRecord, UsageError):  # they are seldom there, so they are only looked for now
-                values = listed if isinstance(listed, list) else list(cells(column))
-                missing, filler = list(map(is_missing, values)), ("",) * view.manifest.settings.ngrams[0]
-                filled = [filler if is_absent else key for key, is_absent in zip(values, missing, strict=True)]
-                probes = view.probes(snapshot, filled)
-            scores = view.ratios_by_label(snapshot, probes, own, asked) if own else view.ratios(snapshot, probes, asked)
-            return np.where(missing, 0.0, scores) if missing else scores
+                return ratios(view, snapshot, listed, asked, own)
+            except BadRecord:  # missing keys are seldom there, so they are only looked for now
+                if not isinstance(listed, list):
+                    raise
+                return ratios(view, snapshot, [() if is_missing(key) else key for key in listed], asked, own)
 
         return self._ask(answer, query.get("during"))
 
     def counts(self, key: Text, label: Label, *, against: Label = "all", during: During | None = None) -> Counts | None:
         """The four counts behind a ratio; None if a frozen store did not keep the key."""
         found = during is None and self._from_cache(key, (label, against, "l1", None, DEFAULT_LAM))
-        if found and found[2] and self._state.view.manifest.exact:
-            sides, order, f_nu, f_de = found
-            return Counts(f_nu, sides.n_nu[order], f_de, sides.n_de[order])
+        if found and found[1] and self._state.view.manifest.exact:
+            return Counts(*found[1:])
 
         def count(view: View, snapshot: Snapshot) -> Counts | None:
             sides = view.resolve(query := Query(label, against))

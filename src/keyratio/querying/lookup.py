@@ -6,9 +6,10 @@ import numpy as np
 
 from keyratio.budget import Budget
 from keyratio.kernel.counting.rows import Integers, Keys, distinct
+from keyratio.kernel.journal.memtable import Memtable
 from keyratio.kernel.lookup.indexing import ABSENT, FOUND, PENDING, Index
 from keyratio.kernel.lookup.probing import Probes
-from keyratio.storage import news
+from keyratio.periods import NO_PERIOD
 from keyratio.storage.manifest import LABELLED, TABLE, Manifest
 from keyratio.storage.snapshot import Snapshot
 
@@ -29,30 +30,25 @@ class Answers:
 class Lookup:
     """For one committed state of a store. The cache sums the table's runs, so their number costs nothing."""
 
-    def __init__(
-        self, manifest: Manifest, budget: Budget, older: Lookup | None = None, labels: tuple[int, int] | None = None
-    ) -> None:
-        """It takes over the cache of an `older` state of the same store, if the news reaches back to that.
+    def __init__(self, manifest: Manifest, budget: Budget, older: Lookup | None = None) -> None:
+        """It takes over the cache of an `older` state of the same store, if journals hold what has changed since."""
+        self._manifest, self._budget = manifest, budget
+        if older and (changes := _table_changes(older._manifest, manifest)) is not None:
+            self._bits: int = older._bits
+            if manifest.runs is older._manifest.runs or self._fitting_bits() < self._bits + 2:
+                self.index: Index = older.index.hand_over()
+                for memtable, first, stop in changes if self.index.nbytes else ():
+                    self.index.add(memtable.since(first, stop))
+                return
+        self._bits = self._fitting_bits()
+        self.index = Index(1 << self._bits, manifest.settings.new_tokens)
 
-        Given two `labels`, it knows only the keys that are promoted under the first, and their counts under both.
-        """
-        self._labels, self._floor = labels, manifest.settings.floor
-        self._new_tokens, self._budget, self._commit = manifest.settings.new_tokens, budget, manifest.commit
-        nbytes = manifest.nbytes(LABELLED if manifest.is_window else TABLE)
-        self._bits: int = min((nbytes // _PAGE_BYTES // (8 if labels else 1)).bit_length(), _MOST_PAGE_BITS)
-        if (
-            older
-            and 0 <= (missed := manifest.commit - older._commit) <= len(manifest.news)
-            and older._commit  # format 1 does not number its commits
-            and abs(older._bits - self._bits) < 2
-        ):
-            self._bits = older._bits
-            self.index: Index = older.index.hand_over()
-            for item in manifest.news[len(manifest.news) - missed :] if self.index.nbytes else ():
-                self.index.add(news.rows_of(item))
-        else:
-            self.index = Index(1 << self._bits, self._new_tokens)
-        self._pages_at_once = max(1, (budget.step << self._bits) // (2 * nbytes + 1))
+    @property
+    def _stored_bytes(self) -> int:
+        return self._manifest.nbytes(LABELLED if self._manifest.is_window else TABLE)
+
+    def _fitting_bits(self) -> int:
+        return min((self._stored_bytes // _PAGE_BYTES).bit_length(), _MOST_PAGE_BITS)
 
     def find(self, snapshot: Snapshot, probes: Probes, own: int | Integers, other: int, *, use_ledger: bool) -> Answers:
         answers, keys = Answers(probes.count), probes.column("key")
@@ -64,7 +60,7 @@ class Lookup:
         if use_ledger and len(absent := distinct(np.sort(keys[answers.states == ABSENT]))):
             for start in range(0, len(absent), _LEDGER_KEYS):
                 some = absent[start : start + _LEDGER_KEYS]
-                ledger = Index(1, self._new_tokens)
+                ledger = Index(1, self._manifest.settings.new_tokens)
                 ledger.load(snapshot.with_totals(snapshot.select(LABELLED, some), keys=some), 0, 1)
                 answers.states[(answers.states == ABSENT) & (keys >= some[0]) & (keys <= some[-1])] = PENDING
                 ledger.answer(probes, own, other, answers)
@@ -76,11 +72,27 @@ class Lookup:
             self.index.clear()
         shift = 64 - self._bits
         pages = distinct(np.sort(keys >> np.uint64(shift))).tolist()
-        at = 0
+        floor, at = self._manifest.settings.floor, 0
+        pages_at_once = max(1, (self._budget.step << self._bits) // (2 * self._stored_bytes + 1))
         while at < len(pages):
             first = stop = pages[at]
-            while at < len(pages) and pages[at] <= stop + 2 and stop - first < self._pages_at_once:
+            while at < len(pages) and pages[at] <= stop + 2 and stop - first < pages_at_once:
                 stop, at = pages[at] + 1, at + 1
-            self.index.load(snapshot.table(first << shift, (stop << shift) - 1, self._floor, self._labels), first, stop)
+            self.index.load(snapshot.table(first << shift, (stop << shift) - 1, floor), first, stop)
             if self.index.nbytes > self._budget.cache:
                 return
+
+
+def _table_changes(older: Manifest, newer: Manifest) -> list[tuple[Memtable, int, int]] | None:
+    """The records that lead from one state to the other, if the journals of the two have them all."""
+    if not older.epoch or older.epoch != newer.epoch:  # format 1 does not number its commits
+        return None
+    changes, reached = [], older.commit
+    for journal in (state.unflushed.journal for state in (older, newer) if state.unflushed):
+        start = journal.name.commit
+        if start + len(journal) < newer.commit:
+            journal.read_on()  # it stays open after it is flushed and deleted
+        if start <= reached < (last := min(start + len(journal), newer.commit)):
+            changes.append((journal.memtables.books[NO_PERIOD].table, reached - start, last - start))
+            reached = last
+    return changes if reached == newer.commit else None

@@ -10,22 +10,22 @@ import numpy as np
 
 from keyratio import periods
 from keyratio.budget import Budget
-from keyratio.columns import Coded, Texts
+from keyratio.columns import Texts
 from keyratio.errors import UsageError
-from keyratio.kernel.counting.rows import TOTAL, Integers
+from keyratio.kernel.counting.rows import TOTAL, Integers, Mask
 from keyratio.kernel.lookup.probing import Probes, of_column, of_keys
-from keyratio.kernel.text.tokens import GIVEN, SPLIT_HERE
-from keyratio.labels import Label, label_names
+from keyratio.kernel.text.tokens import GIVEN, SPLIT_HERE, Tokens
+from keyratio.labels import Label
 from keyratio.periods import During
 from keyratio.querying.lookup import Lookup
 from keyratio.querying.query import Query, Scores, Sides, empty_denominator, label_id, resolve
+from keyratio.settings import MAX_ORDER
 from keyratio.storage.manifest import Manifest
 from keyratio.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from keyratio.kernel.lookup.score_table import ScoreTable
     from keyratio.kernel.lookup.weighing import Weights
-
-_BYTES_A_KEY = 256  # of the table, that can be scanned in the time of a look-up
 
 
 class Counts(NamedTuple):
@@ -65,8 +65,11 @@ class View:
         self.version = -2
         self.budget = budget
         self.lookup: Lookup = Lookup(manifest, budget, older.lookup if older else None)
+        # Within an epoch counts only grow, so these hold in all but their totals.
         self.resolved: dict[tuple[Any, ...], Sides] = {}
-        self._narrow: tuple[tuple[int, int], Lookup] | None = None
+        if older and older.manifest.epoch == manifest.epoch > 0 and older.manifest.commit <= manifest.commit:
+            self.resolved = older.resolved
+        self.last_scores: tuple[object, ScoreTable | None] | None = None  # and the query that they are of
         self._windows: dict[tuple[str, str], View] = {}
 
     @cached_property
@@ -125,30 +128,36 @@ class View:
             self.resolved[query] = sides
         return sides
 
-    def probes(self, snapshot: Snapshot, keys: list[Any] | Texts) -> Probes:
+    def probes(self, snapshot: Snapshot, keys: list[Any]) -> Probes:
+        probes = self.probes_of_any_order(snapshot, keys)
+        for at in np.flatnonzero(~self.has_its_orders(probes))[:1].tolist():
+            raise UsageError(self.manifest.settings.wrong_order(keys[at], probes.words(at)))
+        return probes
+
+    def has_its_orders(self, probes: Probes) -> Mask:
+        orders, (low, high) = probes.column("order"), self.manifest.settings.ngrams
+        return (orders >= low) & (orders <= high)
+
+    def key_buffers(self) -> tuple[Tokens, Tokens | None]:
+        """One for a key as it is spelled; and one for it as raw text, if the store's text was split otherwise."""
+        settings = self.manifest.settings
+        may_differ = self.manifest.provenance & SPLIT_HERE and settings.splits_words
+        return settings.new_tokens(), settings.new_tokens() if may_differ else None
+
+    def probes_of_any_order(self, snapshot: Snapshot, keys: list[Any] | Texts) -> Probes:
         """A string is split at its spaces. If the store has no such key, it is split as the store's text was."""
-        settings, provenance = self.manifest.settings, self.manifest.provenance
-        tokens, spare = (
-            settings.new_tokens(),
-            settings.new_tokens() if provenance & SPLIT_HERE and settings.splits_words else None,
-        )
-        resplit: dict[int, tuple[str, ...]] = {}
-        probes = (
-            of_column(tokens, keys, spare, resplit)
-            if isinstance(keys, Texts)
-            else of_keys(tokens, keys, spare, resplit)
-        )
+        (tokens, spare), resplit = self.key_buffers(), dict[int, tuple[str, ...]]()
+        if isinstance(keys, Texts):
+            probes = of_column(tokens, keys, spare, resplit)
+        else:
+            probes = of_keys(tokens, keys, spare, resplit)
         if resplit:
-            spelled = of_keys(tokens, [probes.words(at) for at in resplit])
-            known = self._totals(snapshot, spelled)
-            phrases = self._phrases(snapshot, resplit) if provenance & GIVEN else set()
+            orders, has_given_tokens = self.manifest.settings.orders, self.manifest.provenance & GIVEN
+            known = self._totals(snapshot, of_keys(tokens, [probes.words(at) for at in resplit]))
+            phrases = self._phrases(snapshot, resplit) if has_given_tokens else set()
             for (at, words), count in zip(resplit.items(), known.tolist(), strict=True):
-                if not count and (len(words) in settings.orders or not provenance & GIVEN or at in phrases):
+                if not count and (len(words) in orders or not has_given_tokens or at in phrases):
                     probes.replace(at, tokens, words)
-        orders = probes.column("order")
-        for at in np.flatnonzero((orders < settings.ngrams[0]) | (orders > settings.ngrams[1]))[:1].tolist():
-            words = probes.words(at)
-            raise UsageError(settings.wrong_order(" ".join(words) if isinstance(keys, Texts) else keys[at], words))
         return probes
 
     def _totals(self, snapshot: Snapshot, probes: Probes) -> Integers:
@@ -163,32 +172,9 @@ class View:
 
     def ratios(self, snapshot: Snapshot, probes: Probes, query: Query) -> Scores:
         sides = self.sides(query)
-        lookup, labels = self.lookup, (sides.own, sides.other)
-        if not sides.use_ledger and probes.count * _BYTES_A_KEY > max(snapshot.scanned_bytes(sides.floor), 1 << 18):
-            if (narrow := self._narrow) is None or narrow[0] != labels:  # a smaller cache, which is quicker
-                narrow = self._narrow = labels, Lookup(self.manifest, self.budget, labels=labels)
-            lookup = narrow[1]
-        found = lookup.find(snapshot, probes, *labels, use_ledger=sides.use_ledger)
-        return sides.scores(found.own, sides.denominators(found.own, found.other), probes.column("order"))
-
-    def ratios_by_label(self, snapshot: Snapshot, probes: Probes, labels: Coded, query: Query) -> Scores:
-        """Each key under its own label; 0 where that is missing."""
-        if len(labels.bounds) - 1 != probes.count or len(labels.codes) != probes.count:
-            raise UsageError("keys and labels differ in length; give one label, or None, for each key")
-        names = [label_names(value) for value in labels.values]
-        if any(len(some) > 1 for some in names):
-            raise UsageError("a key has several labels; give one label, or None, for each key")
-        if not any(names):
-            return np.zeros(probes.count)
-        sides, totals = self.sides(query._replace(label=next(filter(None, names))[0])), self.manifest.totals
-        ids = [self.label_id(some[0]) if some else TOTAL for some in names]
-        own, orders = np.array(ids, np.int64)[labels.codes], probes.column("order")
-        found = self.lookup.find(snapshot, probes, own, sides.other, use_ledger=sides.use_ledger)
-        n_nu = np.array([totals[label] for label in ids])[labels.codes, orders]
-        n_de = sides.denominators(n_nu, np.array(totals[sides.other])[orders])
-        return np.where(
-            own == TOTAL, 0.0, sides.compare(found.own, n_nu, sides.denominators(found.own, found.other), n_de)
-        )
+        found = self.lookup.find(snapshot, probes, sides.own, sides.other, use_ledger=sides.use_ledger)
+        orders = np.minimum(probes.column("order"), MAX_ORDER)
+        return sides.scores(found.own, sides.denominators(found.own, found.other), orders)
 
     def counts(self, snapshot: Snapshot, probes: Probes, sides: Sides) -> list[Counts | None]:
         frozen = self.manifest.frozen

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import lmdb
 
-from keyratio.errors import DamagedError, StoreError, UsageError
-from keyratio.storage.environment import DATA_FILE, Environment, data_file
+from keyratio.errors import DamagedError, LockedError, OutOfMemory, StoreError, UsageError
+from keyratio.storage.environment import DATA_FILE, WRITER_LOCK, Environment, Superseded, data_file
+from keyratio.storage.journal import FILE_PREFIX, Journal, JournalName, Record, Unflushed
 from keyratio.storage.manifest import MANIFEST_KEY, RUN_PREFIX, Manifest, block_key
 from keyratio.storage.registry import acquire, release
 from keyratio.storage.snapshot import Snapshot
@@ -34,6 +36,7 @@ _DAMAGE = (
     lmdb.CursorFullError,
     lmdb.PanicError,
 )
+_FAULTS = (StoreError, lmdb.Error, OSError)
 
 
 def resolve(path: StrPath) -> Path:
@@ -53,20 +56,24 @@ def is_store(path: StrPath) -> bool:
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Name the store, and the remedy, in whatever goes wrong with its files."""
     try:
         yield
-    except (DamagedError, *_DAMAGE) as error:
-        if str(error).startswith(f"{path} "):
-            raise
+    except _FAULTS as error:
+        _explain(path, error)
+
+
+def _explain(path: Path, error: Exception) -> NoReturn:
+    """Name the store, and the remedy, in whatever goes wrong with its files."""
+    if isinstance(error, StoreError) and str(error).startswith(f"{path}"):
+        raise error
+    if isinstance(error, (DamagedError, *_DAMAGE)):
         raise DamagedError(f"{path} is damaged or not a store: {error}; restore a backup, or count again") from None
-    except StoreError as error:
-        if str(error).startswith(f"{path}"):
-            raise
+    if isinstance(error, StoreError):
         raise type(error)(f"{path}: {error}") from None
-    except (lmdb.Error, OSError) as error:
-        cause = getattr(error, "strerror", None) or str(error).removeprefix(f"{path}: ")
-        raise StoreError(f"{path}: {cause}; {_remedy(path, cause)}") from error
+    if isinstance(error, lmdb.MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        raise OutOfMemory from error
+    cause = getattr(error, "strerror", None) or str(error).removeprefix(f"{path}: ")
+    raise StoreError(f"{path}: {cause}; {_remedy(path, cause)}") from error
 
 
 def _remedy(path: Path, cause: str) -> str:
@@ -85,9 +92,8 @@ class Connection:
             raise StoreError(f"{path}: no such store; create one with `keyratio add`, or open it with 'c'")
         if not os.path.isfile(path) and not os.path.isfile(path / DATA_FILE):
             raise StoreError(f"{path} is not a keyratio store, and was left alone; choose another path")
-        self.path = path
+        self.path, self.name = path, str(path)
         self.closed = False
-        self._cached: tuple[bytes, Manifest] | None = None
         self._wrote = False
         self.garbage: set[int] | None = None  # the runs that the last commit left unnamed; None if that is unknown
         self._user = object()
@@ -102,6 +108,9 @@ class Connection:
     def _connect(self, path: Path) -> None:
         with explained(self.path):
             self._environment = acquire(path, self._user)
+        self._cached: tuple[bytes, Manifest] | None = None
+        self._journal: Journal | None = None
+        self._own_journals = weakref.WeakSet[Journal]()
         self._finalizer = weakref.finalize(self, release, self._environment, self._user)
         self._finalizer.atexit = False
         self.version = self._environment.version
@@ -133,33 +142,85 @@ class Connection:
             raise UsageError(f"{self.path} is frozen and cannot change; add to the live store, and freeze again")
         with explained(self.path):
             self._environment.become_writer(self._user, self.path, wait)
+            if (unflushed := self.manifest().unflushed) and not unflushed.journal.recover():
+                raise LockedError(f"another writer has it open; leave its {WRITER_LOCK} alone")
 
     def require_writer(self) -> None:
-        self._connected()
-        if not self.writable:
+        if self._environment.writer is not self._user or self.closed:
+            self._connected()
             raise UsageError(f"{self.path} is open for reading in this process; open it with 'c' to write")
 
     def read(self, action: Callable[[Snapshot], Result], manifest: Manifest | None = None) -> Result:
         """Run `action` on the last commit, or on a writer's draft of the next. Call no user code in it."""
         environment = self._connected()
-        with explained(self.path):
-            return environment.read(lambda transaction: action(self._snapshot(transaction, manifest)))
+        try:
+            return environment.read(
+                lambda transaction: action(Snapshot(transaction, manifest or self._last(transaction)))
+            )
+        except _FAULTS as error:
+            _explain(self.path, error)
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         """The last commit, for a long job on the whole store."""
         environment = self._connected()
-        with explained(self.path), environment.transaction() as transaction:
-            yield self._snapshot(transaction, None)
+        with explained(self.path):
+            while True:
+                with environment.transaction() as transaction:
+                    try:
+                        manifest = self._last(transaction)
+                    except Superseded:
+                        continue
+                    yield Snapshot(transaction, manifest)
+                    return
 
-    def _snapshot(self, transaction: Any, manifest: Manifest | None) -> Snapshot:
-        if manifest is None:
-            record, cached = bytes(transaction.get(MANIFEST_KEY, b"")), self._cached
-            if cached is None or cached[0] != record:
-                manifest = Manifest.decode(record, lambda key: bytes(transaction.get(key, b"")), cached and cached[1])
-                cached = self._cached = record, manifest
+    def _last(self, transaction: Any) -> Manifest:
+        record, cached = bytes(transaction.get(MANIFEST_KEY, b"")), self._cached
+        if cached and cached[0] == record:
             manifest = cached[1]
-        return Snapshot(transaction, manifest)
+        else:
+            manifest = Manifest.decode(record, lambda key: bytes(transaction.get(key, b"")), cached and cached[1])
+        if manifest.journal:
+            journal = (
+                manifest.unflushed.journal if manifest.unflushed else self._open_journal(manifest.journal, transaction)
+            )
+            journal.read_on()
+            if not manifest.unflushed or manifest.unflushed.stop < len(journal):
+                manifest = manifest.after(Unflushed(journal, len(journal)))
+        self._cached = record, manifest
+        return manifest
+
+    def _open_journal(self, name: JournalName, transaction: Any) -> Journal:
+        if (journal := self._journal) is not None and journal.name == name:
+            return journal
+        try:
+            file = self._environment.open_inside(name.file_name)
+        except FileNotFoundError:
+            if self._environment.last_version > transaction.id():
+                raise Superseded from None
+            raise DamagedError(f"its journal, {name.file_name}, is missing") from None
+        self._journal = journal = Journal.opened(name, file)
+        return journal
+
+    def new_journal(self, name: JournalName) -> Journal:
+        """No manifest names it yet."""
+        self.require_writer()
+        with explained(self.path):
+            self._journal = journal = Journal.created(name, self._environment.create_inside(name.file_name))
+        self._own_journals.add(journal)
+        return journal
+
+    def remove_journals(self, kept: JournalName | None) -> None:
+        with suppress(OSError):  # the next writer tries again
+            self._environment.remove_inside(FILE_PREFIX, kept.file_name if kept else "")
+
+    def append(self, journal: Journal, record: Record, changes: bytes, then: Callable[[], object]) -> None:
+        """One durable commit."""
+        self.require_writer()
+        try:
+            journal.append(record, changes, then)
+        except OSError as error:
+            _explain(self.path, error)
 
     def remember(self, record: bytes, manifest: Manifest) -> None:
         """Save decoding what was just published."""
@@ -194,6 +255,10 @@ class Connection:
         with explained(self.path):
             self._environment.write(change, then)
 
+    def is_being_read(self) -> bool:
+        """By this thread, as when a signal handler has interrupted a question."""
+        return bool(self._environment.gate.seat()._is_owned())
+
     def file_bytes(self) -> int:
         return self._connected().file_bytes
 
@@ -206,6 +271,8 @@ class Connection:
                     self.write([(MANIFEST_KEY, self.read(lambda snapshot: snapshot.record(MANIFEST_KEY)))])
         finally:
             self.closed, self.version = True, _no_version
+            for journal in self._own_journals:
+                journal.close()
             release(self._environment, self._user)
             self._finalizer.detach()  # a Ctrl-C that fell in a finalizer would be lost
 

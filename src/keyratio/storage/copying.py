@@ -19,6 +19,7 @@ from keyratio.storage.connection import Connection, explained
 from keyratio.storage.creation import exclusive, new_store, scratch_store
 from keyratio.storage.draft import Draft
 from keyratio.storage.environment import DATA_FILE
+from keyratio.storage.journal import FILE_PREFIX
 from keyratio.storage.manifest import CHECKPOINTS, FILES, LABELLED, PERIOD_KINDS, REMAINDERS, SKETCH, TABLE, Run
 from keyratio.storage.snapshot import Snapshot, ranges_for
 from keyratio.storage.staging import RunWriter
@@ -71,6 +72,8 @@ def compact(path: Path, budget: Budget) -> None:
                     if _fingerprint(path) != copied:
                         raise LockedError("a writer changed it during compaction; try again")
                     put_in_place(target.path / DATA_FILE, path / DATA_FILE)
+                    for journal in path.glob(f"{FILE_PREFIX}*"):
+                        journal.unlink()
         finally:
             source.close()
 

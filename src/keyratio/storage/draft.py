@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,18 +14,20 @@ from keyratio.errors import UsageError
 from keyratio.kernel.counting.rows import LAST_KEY, TOTAL, Rows
 from keyratio.kernel.memory import release_freed_memory
 from keyratio.periods import NO_PERIOD
-from keyratio.settings import MAX_COUNT
-from keyratio.storage import news
+from keyratio.settings import MAX_COUNT, Settings
 from keyratio.storage.bookmark_blocks import BookmarkChanges, write_bookmarks
 from keyratio.storage.capping import fold
 from keyratio.storage.connection import Connection
 from keyratio.storage.contributions import Contribution, Step
+from keyratio.storage.journal import Journal, JournalName, Unflushed
 from keyratio.storage.manifest import (
+    CHECKPOINTS,
     FORMAT,
     LABELLED,
     LEDGER,
     PERIOD_KINDS,
     REMAINDERS,
+    SMALL_BLOCK_BYTES,
     SUMS,
     TABLE,
     Manifest,
@@ -36,10 +38,10 @@ from keyratio.storage.manifest import (
     seal,
 )
 from keyratio.storage.overdrafts import require_no_overdraft
-from keyratio.storage.promotion import table_change
+from keyratio.storage.promotion import Sifted, table_change
 from keyratio.storage.snapshot import Snapshot, ranges_for
-from keyratio.storage.staging import Blocks, RunWriter, Stage, size_of
-from keyratio.storage.tiering import first_outweighed, merge_due_runs, merge_spills
+from keyratio.storage.staging import Blocks, RunWriter, Stage, new_run_id, size_of
+from keyratio.storage.tiering import MERGED_FOR_EACH_BYTE, first_outweighed, merge_due_runs, merge_spills
 from keyratio.threads import in_order
 
 Notes = Mapping[str, Mapping[str, Any]]  # by kind and name. None deletes a note
@@ -58,32 +60,100 @@ class Draft:
         self._is_table_behind = False
         self._withdrawn: set[int] = set()
         self._to_verify: dict[str, set[int]] = {}  # periods, or NO_PERIOD, with runs that are known to be sound
-        self._change: list[Rows] | None = []  # to the table, while it is small
         self._periods: set[str] = set()  # that have changed
         self._garbage, connection.garbage = connection.garbage, None
         self._met = self.manifest.run_ids(of_periods=False)
 
-    def tidy(self) -> None:
-        """Reclaim abandoned runs, merge those that are due, and make the rest readable."""
+    def tidy(self, allowance: float = math.inf) -> None:
+        """Reclaim abandoned runs, flush the journal, merge up to `allowance` bytes, and make the rest readable."""
+        self._reclaim()
+        if self._published is None:
+            self._migrate()
+            if self.manifest.journal:
+                self._flush_journal(None)
+            self._met -= self.manifest.run_ids(of_periods=False)  # a merge deletes its own inputs
+            self._merge(NO_PERIOD, allowance)
+            self._published = self.manifest.run_ids(of_periods=False)
+            self._met |= self._published
+            self.stage.begun.clear()
+        else:
+            merge_spills(self.stage, self.manifest, self._published)
+
+    def _reclaim(self) -> None:
         self.stage.flush()
         if self._garbage is None:
             stored, named = self.stage.connection.read(
                 lambda last: (set(last.stored_run_ids()), last.manifest.run_ids())
             )
             self._garbage = stored - named
-        self._garbage |= self.stage.begun - self._named()
+            self.stage.connection.remove_journals(self.manifest.journal)
+        if self.stage.begun:
+            self._garbage |= self.stage.begun - self._named()
         self.stage.drop(self._garbage)
         self.stage.begun -= self._garbage
         self._garbage = set()
-        if self._published is None:
-            self._migrate()
-            self._met -= self.manifest.run_ids(of_periods=False)  # a merge deletes its own inputs
-            merge_due_runs(self.stage, self.manifest)
-            self._published = self.manifest.run_ids(of_periods=False)
-            self._met |= self._published
-            self.stage.begun.clear()
-        else:
-            merge_spills(self.stage, self.manifest, self._published)
+
+    def _merge(self, period: str, allowance: float) -> float:
+        book = self.manifest.window([period]) if period else self.manifest
+
+        def publish() -> None:
+            if period:
+                self.put_period(period, book)
+            self.stage.flush(self.manifest)
+
+        allowance = merge_due_runs(self.stage, book, publish, allowance)
+        self.stage.flush()
+        return allowance
+
+    def _flush_journal(self, successor: JournalName | None) -> None:
+        """Write its rows as runs, and publish them in its place."""
+        manifest = self.manifest
+        unflushed, manifest.unflushed, manifest.journal = manifest.unflushed, None, successor
+        if unflushed:
+            journal, stop, _ = unflushed
+            for period in journal.memtables.books:
+                book = manifest.window([period]) if period else manifest
+                for kind in PERIOD_KINDS if period else (REMAINDERS, LABELLED, TABLE):
+                    for memtable in Unflushed(journal, stop, [period]).memtables(kind):
+                        ranges = ranges_for(memtable.nbytes, self.stage.budget.step)
+                        book.runs[kind] += self.new_run(
+                            kind, ((*ends, memtable.between(*ends, stop)) for ends in ranges)
+                        )
+                if period:
+                    self.put_period(period, book)
+            self.put_notes({CHECKPOINTS: journal.checkpoints(stop)})
+        self.stage.flush(manifest)
+        self.stage.connection.remove_journals(successor)
+
+    # Upkeep that changes no count, each the only use of its draft
+
+    def start_journal(self) -> Journal:
+        """In place of the last."""
+        self.stage.block_bytes = SMALL_BLOCK_BYTES
+        self._reclaim()
+        self.manifest.origins = self.manifest.origins or [os.urandom(16)]
+        name = JournalName(new_run_id(), self.manifest.commit, self.stage.budget.journal)
+        journal = self.stage.connection.new_journal(name)
+        self._flush_journal(name)
+        self.stage.connection.garbage = set()
+        return journal
+
+    def end_journal(self) -> None:
+        self._reclaim()
+        self._flush_journal(None)
+
+    def merge(self, periods: Iterable[str], allowance: float) -> set[str]:
+        """Of some periods, or of all time as NO_PERIOD. Return those that may have more to merge."""
+        self.stage.block_bytes = SMALL_BLOCK_BYTES
+        self._reclaim()
+        left = set()
+        for period in sorted(periods, reverse=True):
+            if allowance > 0 and (not period or period in self.manifest.periods):
+                allowance = self._merge(period, allowance)
+            if allowance <= 0:
+                left.add(period)
+        self.stage.connection.garbage = set()
+        return left
 
     def _named(self) -> set[int]:
         """Of the runs that this draft has had to do with, those that it keeps."""
@@ -100,13 +170,16 @@ class Draft:
             self.manifest.format = FORMAT
             self.stage.flush(self.manifest)
 
-    def absorb(self, fresh: Contribution, *, is_last: bool = True, keep_ledger: bool = True) -> int:
+    def absorb(
+        self, fresh: Contribution, *, is_last: bool = True, keep_ledger: bool = True, sifted: Sifted | None = None
+    ) -> int:
         """Add counts to the ledger, and return the number of labelled rows among them.
 
         Promotion reads much of the ledger. So once labelled counts have spilled, the table is left behind, and is
         rebuilt in one pass before the commit. Without `keep_ledger`, no commit may follow this one.
         """
-        self.tidy()
+        is_small = is_last and fresh.nbytes
+        self.tidy(max(self.stage.budget.upkeep, MERGED_FOR_EACH_BYTE * fresh.nbytes) if is_small else math.inf)
         self.add_totals(fresh)
         if (
             not self.manifest.exact
@@ -114,12 +187,10 @@ class Draft:
             and fresh.nbytes > (cap := self.manifest.settings.max_ledger or 0)
         ):
             fold(self.stage, self.manifest, cap, fresh.steps)
-            self._change = None
             return 0
-        labelled = sum(sum(counts[1:]) for label, counts in fresh.totals.items() if label != TOTAL)
-        is_costly = (
-            4 * labelled > sum(fresh.totals.get(TOTAL, [])[1:]) or self.manifest.nbytes(TABLE) > self.stage.budget.tally
-        )
+        occurrences = sum(fresh.totals.get(TOTAL, []))
+        labelled = sum(map(sum, fresh.totals.values())) - occurrences
+        is_costly = 4 * labelled > occurrences or self.manifest.nbytes(TABLE) > self.stage.budget.tally
         self._is_table_behind |= is_costly and not is_last and self.manifest.settings.max_ledger is None
         kinds = (
             [REMAINDERS, LABELLED]
@@ -128,7 +199,7 @@ class Draft:
             if keep_ledger
             else [TABLE]
         )
-        sizes = self._write(self.manifest, fresh.steps, kinds)
+        sizes = self._write(self.manifest, fresh.steps, kinds, sifted)
         for name, part in fresh.periods:
             self._add_to_period(name, part)
         if fresh.withdraws_outside:
@@ -138,7 +209,7 @@ class Draft:
         return sum(sizes)
 
     def _add_to_period(self, name: str, fresh: Contribution) -> None:
-        require_periods(self.manifest)
+        require_periods(self.manifest.settings)
         book = self.manifest.window([name])
         if fresh.withdrawn:
             self._to_verify.setdefault(name, book.run_ids())
@@ -153,9 +224,9 @@ class Draft:
     def put_period(self, name: str, book: Manifest | None) -> None:
         self._met |= self.manifest.window([name]).run_ids() - self.stage.begun
         self._periods.add(name)
-        if book and book.runs[SUMS]:
+        if book and book.nbytes(SUMS):
             is_from_files = name not in self.manifest.periods or self.manifest.is_from_files(name)
-            self.manifest.periods[name] = [*(book.runs[kind] for kind in PERIOD_KINDS), is_from_files]
+            self.manifest.periods[name] = [*(list(book.runs[kind]) for kind in PERIOD_KINDS), is_from_files]
         else:
             self.manifest.periods.pop(name, None)
 
@@ -163,7 +234,9 @@ class Draft:
         self.stage.flush()
         return self.stage.connection.read(lambda draft: draft.window(names).manifest, self.manifest)
 
-    def _write(self, book: Manifest, steps: Iterable[Step], kinds: list[str]) -> list[int]:
+    def _write(
+        self, book: Manifest, steps: Iterable[Step], kinds: list[str], sifted: Sifted | None = None
+    ) -> list[int]:
         """A new run of each of the kinds."""
         writers = {kind: RunWriter(self.stage, kind) for kind in kinds}
         before, sizes = book.copy(), []
@@ -174,9 +247,8 @@ class Draft:
             rows, gained = {REMAINDERS: fresh[0], LABELLED: fresh[1]}, 0
             if TABLE in writers:
                 rows[TABLE], gained = self.stage.connection.read(
-                    lambda old: table_change(old, *fresh, step.low, step.high), before
+                    lambda old: table_change(old, *fresh, step.low, step.high, sifted), before
                 )
-                self._note_change(rows[TABLE])
             return {kind: run.encode(rows[kind], step.low, step.high) for kind, run in writers.items()}, gained
 
         for encoded, gained in in_order(
@@ -189,12 +261,6 @@ class Draft:
         for kind, writer in writers.items():
             book.runs[kind] += writer.runs()
         return sizes
-
-    def _note_change(self, rows: Rows) -> None:
-        if (change := self._change) is not None:
-            change.append(rows)
-            if sum(part.nbytes for part in change) > news.MOST_BYTES:
-                self._change = None
 
     def _rebuild_table(self) -> None:
         floor = self.manifest.settings.floor
@@ -258,18 +324,22 @@ class Draft:
 
     def new_run(self, kind: str, parts: Iterable[tuple[int, int, Rows]]) -> list[Run]:
         """Of rows given as (low, high, rows), in order. There is none if they are empty."""
-        writer, keys = RunWriter(self.stage, kind), 0
+        writer = RunWriter(self.stage, kind)
         for low, high, rows in parts:
             writer.extend(writer.encode(rows, low, high))
-            keys += len(rows.firsts) if kind == TABLE else 0
             self.stage.flush_if_full()
-        if kind == TABLE:
-            self.manifest.promoted, self._change = keys, None
         return writer.runs()
 
     def write_run(self, kind: str, parts: Iterable[tuple[int, int, Rows]]) -> None:
         """Replace every run of a kind."""
-        self.manifest.runs[kind] = self.new_run(kind, parts)
+
+        def counting_keys() -> Iterator[tuple[int, int, Rows]]:
+            self.manifest.promoted = 0
+            for part in parts:
+                self.manifest.promoted += len(part[2].firsts)
+                yield part
+
+        self.manifest.runs[kind] = self.new_run(kind, counting_keys() if kind == TABLE else parts)
 
     def set_theta(self, theta: float) -> None:
         self.tidy()
@@ -292,8 +362,8 @@ class Draft:
 
     def prepare(self, notes: Notes, bookmarks: BookmarkChanges | None = None) -> None:
         """Do all that comes before the last transaction."""
-        if self.manifest.format < FORMAT:
-            self.tidy()
+        if self._published is None and (self.manifest.format < FORMAT or self.manifest.journal):
+            self.tidy(0)
         if self._is_table_behind:
             self._rebuild_table()
         if self._withdrawn:
@@ -318,14 +388,14 @@ class Draft:
     def commit(self, then: Callable[[], object] = int) -> None:
         manifest = self.manifest
         manifest.commit, manifest.time = manifest.commit + 1, time.time()
-        manifest.news = news.extended(manifest.news, self._change)
+        manifest.epoch = manifest.commit
         self.stage.flush(manifest, then)
         if self._garbage is not None:
             self.stage.connection.garbage = self._garbage | (self._met | self.stage.begun) - self._named()
 
 
-def require_periods(manifest: Manifest) -> None:
-    if manifest.settings.max_ledger is not None:
+def require_periods(settings: Settings) -> None:
+    if settings.max_ledger is not None:
         raise UsageError(
             "a capped store cannot have periods: dropping one takes back exact counts, which a capped ledger "
             "forgets; use an uncapped store, and bound its size with --keep"

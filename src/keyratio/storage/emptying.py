@@ -24,8 +24,11 @@ def empty(path: Path, settings: Settings, budget: Budget, wait: float) -> None:
             with explained(path):
                 return path.unlink()
         connection.become_writer(wait)
+        if connection.manifest().journal:  # it may have deleted checkpoints that are still stored
+            Draft(connection, budget).end_journal()
         draft = Draft(connection, budget)
-        draft.manifest = Manifest(settings, commit=draft.manifest.commit + 1)
+        commit = draft.manifest.commit + 1
+        draft.manifest = Manifest(settings, commit=commit, epoch=commit)
         for key in connection.read(_note_keys):
             draft.stage.remove(key)
         draft.stage.flush(draft.manifest)

@@ -35,13 +35,13 @@ FIRST_MAP_SIZE = (256 << 20) if platform.address_space_is_limited() else (16 << 
 _HEADER_PAGE = struct.Struct("<46xH32xQ6xH32xQQQ")  # two trees' depth and root, the last page, the transaction
 
 
-def open_lmdb(path: Path, *, writable: bool, map_size: int = 1) -> lmdb.Environment:
+def open_lmdb(path: Path, *, writable: bool, map_size: int = 1, is_listed: bool = True) -> lmdb.Environment:
     """A folder is a live store. A file is frozen, so it needs no lock table. LMDB maps at least the data."""
     live = path.is_dir()
     return lmdb.open(
         str(path),
         subdir=live,
-        lock=live,
+        lock=live and is_listed,
         readonly=not writable,
         create=False,
         mode=0o666,
@@ -84,17 +84,29 @@ class Environment:
 
     def open(self) -> None:
         """Open or reopen LMDB, with the gate held."""
-        self._close_lmdb()
-        path, live = self.path, self.path.is_dir()
+        path = self.path
         if self.file_bytes == 0:
             raise DamagedError("its data file is empty")
-        self._unlisted = live and platform.is_read_only_mount(path)
-        if live and not self._unlisted:
-            platform.reserve_disk(path / LOCK_TABLE, LOCK_TABLE_BYTES)
         try:
-            self._lmdb = open_lmdb(path, writable=self._writable, map_size=self._room() if live else 1)
+            self._open(path, unlisted=path.is_dir() and platform.is_read_only_mount(path))
+        except lmdb.LockError:  # its table of readers has room for each process id once
+            if self._writable:
+                raise LockedError(
+                    f"a process in another container has it open under the same process id, {os.getpid()}; start the "
+                    "writer before the readers, or give it another id, as with `docker run --init` or `--pid`"
+                ) from None
+            self._open(path, unlisted=True)
+
+    def _open(self, path: Path, *, unlisted: bool) -> None:
+        self._close_lmdb()
+        self._unlisted, live = unlisted, path.is_dir()
+        if live and not unlisted:
+            platform.reserve_disk(path / LOCK_TABLE, LOCK_TABLE_BYTES)
+        opened = partial(open_lmdb, path, writable=self._writable, is_listed=not unlisted)
+        try:
+            self._lmdb = opened(map_size=self._room() if live else 1)
         except lmdb.MemoryError:
-            self._lmdb = open_lmdb(path, writable=self._writable)
+            self._lmdb = opened()
         try:
             if not self.is_at(path):
                 raise Replaced("it was replaced while it was being opened; open it again")
@@ -157,14 +169,13 @@ class Environment:
     def read(self, action: Callable[[Any], Result]) -> Result:
         """Run `action` in a read transaction. Ctrl-C at any moment leaves nothing held."""
         while True:
-            with (
-                self.gate.seat(),
-                suppress(lmdb.MapResizedError),
-                self._turn(shared=True),
-                self._opened.begin(buffers=True) as transaction,
-            ):
-                return action(transaction)
-            self._grow(0)  # another process has written past our map
+            try:
+                with self.gate.seat(), self._turn(shared=True), self._opened.begin(buffers=True) as transaction:
+                    return action(transaction)
+            except Superseded:
+                continue
+            except lmdb.MapResizedError:
+                self._grow(0)  # another process has written past our map
 
     @contextmanager
     def transaction(self) -> Iterator[Any]:
@@ -182,14 +193,15 @@ class Environment:
             self._grow(0)
 
     def _turn(self, *, shared: bool) -> AbstractContextManager[object]:
-        """A reader on a read-only mount cannot list itself in LMDB's lock table, so a writer would reuse its
-        pages. The two take turns at the data file instead, and queue at a turnstile so that neither starves.
+        """A reader on a read-only mount, or with another's process id, cannot list itself in LMDB's lock table, so a
+        writer would reuse its pages. The two take turns at the data file instead, and queue at a turnstile so that
+        neither starves.
         """
         if shared and not self._unlisted:
             return nullcontext()
-        data = self._open_inside(DATA_FILE)
+        data = self.open_inside(DATA_FILE)
         try:
-            with suppress(FileNotFoundError), self._open_inside(TURNSTILE) as turnstile:  # a writer makes it
+            with suppress(FileNotFoundError), self.open_inside(TURNSTILE) as turnstile:  # a writer makes it
                 platform.lock(turnstile.fileno())
                 platform.lock(data.fileno(), shared=shared)
                 return data
@@ -199,8 +211,25 @@ class Environment:
             data.close()
             raise
 
-    def _open_inside(self, name: str) -> FileIO:
+    def open_inside(self, name: str) -> FileIO:
         return FileIO(name, opener=partial(os.open, dir_fd=self._place))
+
+    def create_inside(self, name: str) -> FileIO:
+        """As private as the data file, and there for good."""
+        file = FileIO(name, "x+", opener=partial(os.open, mode=0o600, dir_fd=self._place))
+        platform.copy_access(os.fstat(self._data), file.fileno())
+        os.fsync(self._place)
+        return file
+
+    def remove_inside(self, prefix: str, kept: str = "") -> None:
+        for name in os.listdir(self._place):
+            if name.startswith(prefix) and name != kept:
+                os.unlink(name, dir_fd=self._place)
+
+    @property
+    def last_version(self) -> int:
+        """Unlike `version`, it needs no transaction of its own."""
+        return int(self._opened.info()["last_txnid"])
 
     def write(self, change: Callable[[Any], None], then: Callable[[], object] = int) -> None:
         """Commit `change(transaction)` durably. It runs again if the map has to grow.
@@ -289,3 +318,7 @@ class Environment:
 
 class Replaced(StoreError):
     """Another file took the store's name at the wrong moment."""
+
+
+class Superseded(Exception):
+    """A transaction's journal has been flushed and deleted, so the read has to start again."""

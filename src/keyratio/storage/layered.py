@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, MutableMapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -20,6 +20,10 @@ class Layered(MutableMapping[Key, Value]):
         if value is None:
             raise KeyError(key)
         return value
+
+    def get(self, key: Key, default: Any = None) -> Any:
+        value = self.changes[key] if key in self.changes else self.base.get(key)
+        return default if value is None else value
 
     def __setitem__(self, key: Key, value: Value) -> None:
         if self.changes.get(key, self.base.get(key)) != value:

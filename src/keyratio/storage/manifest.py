@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import struct
 from collections.abc import Callable, MutableMapping, Sequence
@@ -14,7 +15,9 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 from keyratio.errors import DamagedError, StoreError
 from keyratio.kernel.counting.rows import LAST_KEY, TOTAL
 from keyratio.kernel.text.tokens import GIVEN, SPLIT_HERE
+from keyratio.periods import NO_PERIOD
 from keyratio.settings import MAX_ORDER, Settings
+from keyratio.storage.journal import JournalName, Unflushed
 from keyratio.storage.layered import Layered
 
 FORMAT = 3
@@ -36,6 +39,7 @@ _LAYERED = ("labels", "totals", "periods")
 
 # With LMDB's 16-byte header, whole pages. Look-ups want small blocks, and bulk writes large ones.
 BLOCK_BYTES = {REMAINDERS: 16_368, LABELLED: 16_368, SKETCH: 4080, TABLE: 4080, SUMS: 4080}
+SMALL_BLOCK_BYTES = dict.fromkeys(BLOCK_BYTES, 4080)  # for a store whose every commit makes look-ups
 
 UNLISTED = 0  # the place, in a label's totals by order, for occurrences whose keys were never given
 
@@ -65,8 +69,9 @@ def no_occurrences() -> list[int]:
 
 def add_totals(totals: MutableMapping[int, list[int]], label: int, by_order: list[int], sign: int = 1) -> None:
     """The label's list is replaced rather than edited, since copies of a manifest share it."""
-    old = totals.get(label) or no_occurrences()
-    totals[label] = [a + sign * b for a, b in zip(old, by_order, strict=True)]
+    totals[label] = list(
+        map(operator.add if sign > 0 else operator.sub, totals.get(label) or no_occurrences(), by_order)
+    )
 
 
 @dataclass
@@ -87,7 +92,9 @@ class Manifest:
     label_limit: int = 1  # above every label's number
     commit: int = 0
     time: float | None = None
-    news: list[bytes] = field(default_factory=list)
+    epoch: int = 0  # the last commit that was not made in a journal
+    journal: JournalName | None = None
+    unflushed: Unflushed | None = None  # its rows, which are in no run. The other fields include them
     runs: dict[str, list[Run]] = field(
         default_factory=lambda: {kind: [] for kind in (*KINDS, BOOKMARKS)}
     )  # oldest first
@@ -102,7 +109,10 @@ class Manifest:
         return sum(self.totals[TOTAL][1:])
 
     def nbytes(self, *kinds: str) -> int:
-        return sum(run.nbytes for kind in kinds for run in self.runs[kind])
+        memtables = (
+            [memtable for kind in kinds for memtable in self.unflushed.memtables(kind)] if self.unflushed else []
+        )
+        return sum(run.nbytes for kind in kinds for run in self.runs[kind]) + sum(one.nbytes for one in memtables)
 
     def run_ids(self, *, of_periods: bool = True) -> set[int]:
         every = self.window(list(self.periods)).run_ids() if of_periods and self.periods else set()
@@ -122,7 +132,29 @@ class Manifest:
             for kind, listed in zip(PERIOD_KINDS, self.periods.get(name, ()), strict=False):
                 runs[kind] += map(Run._make, listed)
         shared = {name: getattr(self, name) for name in ("commit", "time", "provenance", "label_limit")}
-        return Manifest(self.settings, runs=runs, is_window=True, **shared)
+        unflushed = self.unflushed and self.unflushed._replace(periods=names)
+        return Manifest(self.settings, runs=runs, unflushed=unflushed, is_window=True, **shared)
+
+    def after(self, unflushed: Unflushed) -> Manifest:
+        """With the commits that it lacks. It shares whatever they leave alone, since readers make one for each."""
+        journal, stop, _ = unflushed
+        if (first := self.commit - journal.name.commit) > stop:
+            raise DamagedError("a record of its journal is missing")
+        later = object.__new__(Manifest)
+        later.__dict__ = vars(self).copy()
+        later.unflushed, later.commit, later.totals = unflushed, journal.name.commit + stop, self.totals.copy()
+        for record in journal.records[first:stop]:
+            later.time, later.promoted, later.provenance, period, labels, _ = record
+            for name, label in labels.items():
+                if label not in later.totals:
+                    later.labels = self.labels.copy() if later.labels is self.labels else later.labels
+                    later.labels[name], later.totals[label] = label, no_occurrences()
+                    later.label_limit = max(later.label_limit, label + 1)
+            if period and (period not in later.periods or later.is_from_files(period)):
+                later.periods = later.periods.copy()
+                later.periods[period] = [*later.periods.get(period, ([], [], []))[: len(PERIOD_KINDS)], False]
+        later.totals.changes.update(journal.memtables.books[NO_PERIOD].sums.added_to(later.totals, first, stop))
+        return later
 
     def copy(self) -> Manifest:
         """A copy to change. The lists in `totals` and `periods` are shared, so replace them rather than edit them."""
@@ -134,7 +166,7 @@ class Manifest:
 
     def without_runs(self) -> Manifest:
         """For another store."""
-        kept = ("frozen", "exact", "promoted", "origins", "provenance", "label_limit", "commit", "time")
+        kept = ("frozen", "exact", "promoted", "origins", "provenance", "label_limit", "commit", "time", "epoch")
         whole: dict[str, Any] = {name: Layered(getattr(self, name).flat()) for name in ("labels", "totals")}
         return Manifest(self.settings, **{name: getattr(self, name) for name in kept}, **whole)
 
@@ -146,7 +178,7 @@ class Manifest:
             vars(self).update((name, Layered(base=base)) for name, base in zip(_LAYERED, bases, strict=True))
             records.append((BASE_KEY, seal([self.base, *bases])))
         fields = vars(self) | {name: list(getattr(self, name).changes.items()) for name in _LAYERED}
-        del fields["format"], fields["is_window"]
+        del fields["format"], fields["is_window"], fields["unflushed"]
         assert self.format == FORMAT
         fields |= {"settings": vars(self.settings), "hash": HASH}
         return [*records, (MANIFEST_KEY, MAGIC + self.format.to_bytes(4, "little") + seal(fields))]
@@ -166,6 +198,11 @@ class Manifest:
         if version == 1:
             fields["runs"][REMAINDERS] = fields["runs"].pop("totals")
             fields |= {"provenance": SPLIT_HERE | GIVEN, "label_limit": max(fields["labels"].values(), default=0) + 1}
+        if version == 2:
+            fields["epoch"] = fields["commit"]
+            del fields["news"]
+        if fields.get("journal"):
+            fields["journal"] = JournalName._make(fields["journal"])
         fields["settings"] = Settings(**fields["settings"] | {"ngrams": tuple(fields["settings"]["ngrams"])})
         fields["runs"] = {kind: list(map(Run._make, fields["runs"].get(kind, ()))) for kind in (*KINDS, BOOKMARKS)}
         base, bases = fields.get("base", 0), [None] * len(_LAYERED)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from keyratio.errors import DamagedError
-from keyratio.kernel.blocks import sketching
-from keyratio.kernel.blocks.ranges import WITH_COUNTS, WITH_LABELS, WITH_TEXT, Range, hopeful_rows
+from keyratio.kernel.blocks import encoding, sketching
+from keyratio.kernel.blocks.ranges import WITH_COUNTS, WITH_LABELS, WITH_TEXT, Range, hopeful_rows, select
 from keyratio.kernel.counting.rows import LAST_KEY, TOTAL, Integers, Keys, Rows, hash_ranges, merge, totalled
 from keyratio.settings import MAX_COUNT, MAX_ORDER
 from keyratio.storage.layered import Layered
@@ -30,9 +30,9 @@ from keyratio.storage.manifest import (
 )
 
 
-def ranges_for(nbytes: int, step: int) -> list[tuple[int, int]]:
+def ranges_for(nbytes: int, step: int, low: int = 0) -> list[tuple[int, int]]:
     """Hash ranges that each hold about `step` bytes of rows. Rows take twice the room of their blocks."""
-    return hash_ranges(2 * nbytes // step + 1)
+    return hash_ranges(2 * nbytes // step + 1, low)
 
 
 class Snapshot:
@@ -89,11 +89,15 @@ class Snapshot:
 
     def notes(self, kind: str) -> Iterator[tuple[str, Any]]:
         """Every name and value, in no useful order. A lost one is noticed at the end."""
-        cursor, checksum = self._transaction.cursor(), 0
+        cursor, checksum, unflushed = self._transaction.cursor(), 0, self.manifest.unflushed
+        newer = unflushed.journal.checkpoints(unflushed.stop) if unflushed and kind == CHECKPOINTS else {}
+        yield from ((name, value) for name, value in newer.items() if value is not None)
         more = cursor.set_range(kind.encode())
         while more and cursor.key()[:1] == kind.encode():
             record = bytes(cursor.value())
-            yield unseal(record)
+            name, value = unseal(record)
+            if name not in newer:
+                yield name, value
             checksum ^= note_sum(record)
             more = cursor.next()
         if checksum != self.manifest.note_sums[kind]:
@@ -112,34 +116,44 @@ class Snapshot:
         return dict(sorted(self.notes(CHECKPOINTS)))
 
     def read(self, kind: str, low: int, high: int, runs: Sequence[Run] | None = None, *, text: bool = True) -> Rows:
-        """The summed rows of a hash range."""
+        """The summed rows of a hash range: in some runs, or else in all of them and in the journal."""
         return self.loader(kind, low, high, runs, text=text)()
 
     def loader(
         self, kind: str, low: int, high: int, runs: Sequence[Run] | None = None, *, text: bool = True
     ) -> Callable[[], Rows]:
         """Fetch the blocks, and leave the rest of `read` to any thread that ends before the snapshot does."""
-        ranges = self._ranges(self.manifest.runs[kind] if runs is None else runs, low, high)
+        ranges = self._ranges(kind, low, high) if runs is None else self._in_runs(runs, low, high)
         return lambda: merge([part.rows(_detail(kind, text)) for part in ranges], labelled=kind != REMAINDERS)
 
-    def _ranges(self, runs: Sequence[Run], low: int, high: int, keys: Keys | None = None) -> list[Range]:
+    def _ranges(self, kind: str, low: int, high: int) -> list[Range]:
+        """The journal's rows are made into a block, so that they are read as any run's are."""
+        ranges = self._in_runs(self.manifest.runs[kind], low, high)
+        if unflushed := self.manifest.unflushed:
+            for memtable in unflushed.memtables(kind):
+                if len(rows := memtable.between(low, high, unflushed.stop)):
+                    ranges.append(_as_range(rows, low, high))
+        return ranges
+
+    def _in_runs(self, runs: Sequence[Run], low: int, high: int) -> list[Range]:
         overlaps = ((run.id, max(low, run.low), min(high, run.high)) for run in runs)
-        return [Range(self.fetch, run, first, last, keys) for run, first, last in overlaps if first <= last]
+        return [Range(self.fetch, run, first, last) for run, first, last in overlaps if first <= last]
 
     def select(self, kind: str, keys: Keys, runs: Sequence[Run] | None = None, *, text: bool = True) -> Rows:
         """The summed rows of sorted, distinct keys."""
-        runs, detail = self.manifest.runs[kind] if runs is None else runs, _detail(kind, text)
-        ranges = self._ranges(runs, int(keys[0]), int(keys[-1]), keys) if len(keys) else []
-        return merge([part.among(detail, keys) for part in ranges], labelled=kind != REMAINDERS)
+        parts = select(self.fetch, self.manifest.runs[kind] if runs is None else runs, keys, _detail(kind, text))
+        if runs is None and (unflushed := self.manifest.unflushed):
+            parts += filter(None, (memtable.among(keys, unflushed.stop) for memtable in unflushed.memtables(kind)))
+        return merge(parts, labelled=kind != REMAINDERS)
 
     def keys_under(self, kind: str, low: int, high: int, label: int) -> Rows:
         """Each key's count under one label."""
-        ranges = self._ranges(self.manifest.runs[kind], low, high)
+        ranges = self._ranges(kind, low, high)
         return merge([part.under(WITH_COUNTS, label, -MAX_COUNT) for part in ranges], labelled=False)
 
     def _above(self, kind: str, low: int, high: int, floor: int, label: int, other: int) -> Rows:
         """The keys whose count under a label is above `floor`. A table's rows under third labels may be left out."""
-        if len(ranges := self._ranges(self.manifest.runs[kind], low, high)) == 1:
+        if len(ranges := self._ranges(kind, low, high)) == 1:
             return ranges[0].under(WITH_TEXT, label, floor, other if kind == TABLE else -1)
         own = merge([part.under(WITH_COUNTS, label, -MAX_COUNT) for part in ranges], labelled=False)
         keys = own.keys[own.counts > floor]
@@ -179,10 +193,9 @@ class Snapshot:
     def with_totals(self, labelled: Rows, *fresh_remainders: Rows, keys: Keys | None = None) -> Rows:
         """Table rows, from all the labelled rows of some keys; or of `keys`, of which some may have none."""
         keys = labelled.distinct if keys is None else keys
-        parts = [
-            self._as_remainders(self.select(REMAINDERS, keys), labelled),
-            *(rows.among(keys) for rows in fresh_remainders),
-        ]
+        parts = [self._as_remainders(self.select(REMAINDERS, keys), labelled)]
+        for rows in fresh_remainders:
+            parts.append(rows.among(keys))
         if self.manifest.runs[SKETCH]:
             folded = self.folded(keys)
             parts.append(Rows(keys, folded).take(folded > 0))
@@ -190,7 +203,7 @@ class Snapshot:
 
     def from_ledger(self, low: int, high: int, floor: int) -> Rows:
         """The rows that the table would hold if counts above `floor` were promoted."""
-        labelled = merge(hopeful_rows(self._ranges(self.manifest.runs[LABELLED], low, high), low, high, floor))
+        labelled = merge(hopeful_rows(self._ranges(LABELLED, low, high), low, high, floor))
         return self.with_totals(labelled.promoted(floor))
 
     def _is_in_table(self, floor: int) -> bool:
@@ -210,6 +223,11 @@ class Snapshot:
     ) -> Iterator[tuple[tuple[int, int], Rows]]:
         """`table`, a hash range at a time."""
         return ((ends, self.table(*ends, floor, labels)) for ends in ranges_for(self.scanned_bytes(floor), step))
+
+
+def _as_range(rows: Rows, low: int, high: int) -> Range:
+    [(_, block)] = encoding.encode(rows, 0, low, high, 1 << 40)
+    return Range(lambda run, key: block, 0, low, high)
 
 
 def _detail(kind: str, text: bool) -> int:

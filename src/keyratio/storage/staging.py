@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TypeVar
 
 from keyratio.budget import Budget
@@ -34,6 +34,7 @@ class Stage:
     def __init__(self, connection: Connection, budget: Budget) -> None:
         self.connection = connection
         self.budget = budget
+        self.block_bytes = BLOCK_BYTES
         self.pending_bytes = 0
         self.begun: set[int] = set()  # the ids of runs
         self._puts: list[tuple[bytes, bytes]] = []
@@ -70,7 +71,7 @@ class Stage:
         work: Callable[[Snapshot, Item], Result],
         items: Iterable[Item],
         nbytes: Callable[[Result], int] | None = None,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result]:
         """Run `work` in threads, each call reading the flushed runs of `manifest` as it stands now."""
         before = manifest.copy()
         return in_order(
@@ -79,15 +80,13 @@ class Stage:
 
 
 class RunWriter:
-    """Takes the blocks of consecutive hash ranges, from key 0 on."""
+    """Takes the blocks of consecutive hash ranges, from key 0 on, or from where a run that was `begun` ends."""
 
-    def __init__(self, stage: Stage, kind: str) -> None:
-        self.id = new_run_id()
+    def __init__(self, stage: Stage, kind: str, begun: Run | None = None) -> None:
+        self.id, self._low, self._high, self._nbytes = begun or Run(new_run_id(), 0, 0, 0)
         self._stage = stage
-        self._block_bytes = BLOCK_BYTES[kind]
+        self._block_bytes = stage.block_bytes[kind]
         self._held: Blocks = []
-        self._nbytes = 0
-        self._high = 0
 
     def encode(self, rows: Rows, low: int, high: int) -> Blocks:
         return encoding.encode(rows, self.id, low, high, self._block_bytes)
@@ -102,4 +101,4 @@ class RunWriter:
 
     def runs(self) -> list[Run]:
         """The run so far, if it holds anything."""
-        return [Run(self.id, 0, self._high, self._nbytes)] if self._nbytes else []
+        return [Run(self.id, self._low, self._high, self._nbytes)] if self._nbytes else []

@@ -15,6 +15,7 @@ from functools import cache
 from itertools import repeat
 from pathlib import Path
 
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _statx = getattr(ctypes.CDLL(None), "statx", None)
 _STATX_BASIC_STATS, _STATX_BTIME = 0x7FF, 0x800
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
@@ -48,6 +49,9 @@ def unlock(opened: int) -> None:
 def sync(path: Path) -> None:
     with descriptor(path) as opened:
         os.fsync(opened)
+
+
+sync_data = getattr(os, "fdatasync", os.fsync)
 
 
 def reserve_disk(path: Path, size: int) -> None:
@@ -102,7 +106,7 @@ def file_status(path: str, *, follow_links: bool = True) -> tuple[int, int, int,
     return found.st_mode, found.st_dev, found.st_ino, birth, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-def copy_access(model: os.stat_result, path: Path) -> None:
+def copy_access(model: os.stat_result, path: Path | int) -> None:
     """Give a file the owner and mode of another, as far as this user may."""
     mode = stat.S_IMODE(model.st_mode)
     with suppress(PermissionError):
@@ -117,20 +121,35 @@ def copy_access(model: os.stat_result, path: Path) -> None:
 def usable_cores() -> int:
     """The cores that this process may run on, or fewer under a container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([cores, *_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+    return min([cores, *_quotas(_MEMBERSHIP, _GROUPS)])
+
+
+def memory_limit() -> int | None:
+    """A container's, in bytes."""
+    return min(_memory_limits(_MEMBERSHIP, _GROUPS), default=None)
 
 
 @cache
 def _quotas(membership: Path, root: Path) -> list[int]:
-    """In whole cores, of this process's control group and those above it."""
-    quotas = []
+    """In whole cores."""
+    found = _limits(membership, root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
+    return [-(-quota // period) for quota, period in found if quota > 0]
+
+
+def _memory_limits(membership: Path, root: Path) -> list[int]:
+    return [limit for (limit,) in _limits(membership, root, "memory", ["memory.limit_in_bytes"], ["memory.max"])]
+
+
+def _limits(membership: Path, root: Path, controller: str, v1: list[str], v2: list[str]) -> Iterator[list[int]]:
+    """The numbers in some files, for this process's control group and those above it."""
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, name = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        if not controllers or controller in controllers.split(","):
             group = Path(name.lstrip("/"))
             for folder in (root / controllers / above for above in (group, *group.parents)):
                 with suppress(OSError, ValueError):  # no such limit, or "max"
-                    quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
-                    quotas += [-(-quota // period)] * (quota > 0)
-    return quotas
+                    yield [
+                        int(word)
+                        for file in (v1 if controllers else v2)
+                        for word in (folder / file).read_text().split()
+                    ]

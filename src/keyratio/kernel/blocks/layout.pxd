@@ -22,6 +22,7 @@ cdef struct Block:
 
 cdef int open_block(Block* block, object data, u64 run, u64 key) except -1
 cdef int unpack(Block* block, Memory scratch) except -1 nogil
+cdef bint unpack_wanted(Block* block, Memory scratch, const u64* wanted, const u64* end) except -1 nogil
 cdef int seal(bytes data, u64 run) except -1
 
 

@@ -80,27 +80,64 @@ cdef inline Py_ssize_t keys_in(const Block* block, int width) noexcept nogil:
     return count
 
 
+cdef inline Py_ssize_t packed_key_bytes(const Block* block) except -1 nogil:
+    cdef int width = block.header.end_width
+    cdef Py_ssize_t key_bytes = block.header.key_width * (keys_in(block, 1) if width == 1 else keys_in(block, width))
+    if key_bytes > block.end - block.text:
+        refuse_block()
+    return key_bytes
+
+
+cdef inline int spread_rows(Block* block, Memory scratch, Py_ssize_t key_bytes) except -1 nogil:
+    cdef Py_ssize_t count = block.header.count
+    cdef u64* keys = <u64*>reserve(scratch, 12 * count)
+    cdef u64 text_size
+    if block.header.end_width == 1:  # a constant width compiles to a loop with no branches
+        text_size = spread(block, 1, keys, <u32*>(keys + count))
+    else:
+        text_size = spread(block, block.header.end_width, keys, <u32*>(keys + count))
+    block.keys, block.ends, block.text = <u8*>keys, <u8*>(keys + count), block.text + key_bytes
+    block.header.end_width = 4
+    if text_size > <u64>(block.end - block.text):
+        refuse_block()
+    return 0
+
+
 cdef int unpack(Block* block, Memory scratch) except -1 nogil:
     """Give a packed block the columns of a plain one, in `scratch`. Make sure that its rows stay inside it."""
-    cdef Py_ssize_t count = block.header.count, key_bytes, row
     cdef int width = block.header.end_width
     cdef u64 text_size = 0, last
     cdef bint is_sound = True
-    cdef u64* keys
+    cdef Py_ssize_t row
     if block.header.key_width:
-        key_bytes = block.header.key_width * (keys_in(block, 1) if width == 1 else keys_in(block, width))
-        if key_bytes > block.end - block.text:
-            refuse_block()
-        keys = <u64*>reserve(scratch, 12 * count)
-        if width == 1:  # a constant width compiles to a loop with no branches
-            text_size = spread(block, 1, keys, <u32*>(keys + count))
-        else:
-            text_size = spread(block, width, keys, <u32*>(keys + count))
-        block.keys, block.ends, block.text = <u8*>keys, <u8*>(keys + count), block.text + key_bytes
-        block.header.end_width = 4
-    for row in range(count if width and not block.header.key_width else 0):
+        return spread_rows(block, scratch, packed_key_bytes(block))
+    for row in range(block.header.count if width else 0):
         last, text_size = text_size, cell(block.ends, width, row)
         is_sound &= last <= text_size
     if not is_sound or text_size > <u64>(block.end - block.text):
         refuse_block()
     return 0
+
+
+cdef bint unpack_wanted(Block* block, Memory scratch, const u64* wanted, const u64* end) except -1 nogil:
+    """Unpack it only if it has one of some sorted keys. Adding up its keys alone takes a fraction of the time."""
+    if not block.header.key_width:
+        unpack(block, scratch)
+        return True
+    cdef Py_ssize_t key_bytes = packed_key_bytes(block)
+    cdef int step = block.header.key_width, shift = 64 - 8 * step
+    cdef const u8* key = block.text - 8
+    cdef const u8* last = key + key_bytes
+    cdef u64 value = block.header.low, next_wanted = wanted[0]
+    while key < last:
+        key += step
+        value += load64(key) >> shift
+        while value > next_wanted:
+            wanted += 1
+            if wanted == end:
+                return False
+            next_wanted = wanted[0]
+        if value == next_wanted:
+            spread_rows(block, scratch, key_bytes)
+            return True
+    return False

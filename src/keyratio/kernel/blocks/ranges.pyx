@@ -3,7 +3,7 @@
 from libc.string cimport memchr
 
 from keyratio.kernel.bits cimport copy_text, high_product, i64, load64, u8, u16, u64, u64s_in
-from keyratio.kernel.blocks.layout cimport Block, cell, open_block, text_start, unpack
+from keyratio.kernel.blocks.layout cimport Block, cell, open_block, text_start, unpack, unpack_wanted
 from keyratio.kernel.counting.merging cimport Gathered
 from keyratio.kernel.memory cimport Memory, append, reserve
 
@@ -11,6 +11,9 @@ cpdef enum:  # how much of each row to read
     WITH_COUNTS
     WITH_LABELS
     WITH_TEXT
+
+cdef enum:
+    BLOCKS_AT_ONCE = 64
 
 cdef struct Part:  # of a block
     Block block
@@ -58,6 +61,21 @@ cdef inline int copy_rows(
     return 0
 
 
+cdef const u64* copy_wanted(
+    Gathered out, const Part* part, const u64* wanted, const u64* end, int detail
+) except NULL nogil:
+    """Copy the rows of the keys that a block covers, and return the key after them."""
+    cdef Py_ssize_t first, stop
+    while wanted < end and wanted[0] <= part.block.header.high:
+        first = stop = max(first_row_from(&part.block, wanted[0]), part.first)
+        while stop < part.stop and key_at(&part.block, stop) == wanted[0]:
+            stop += 1
+        if stop > first:
+            copy_rows(out, &part.block, first, stop, detail)
+        wanted += 1
+    return wanted
+
+
 cdef inline Py_ssize_t next_under(const Block* block, Py_ssize_t row, Py_ssize_t stop, int label) noexcept nogil:
     cdef const u8* found
     if block.header.label_width == 1:
@@ -69,10 +87,7 @@ cdef inline Py_ssize_t next_under(const Block* block, Py_ssize_t row, Py_ssize_t
 
 
 cdef class Range:
-    """The rows of a run from `low` to `high`, in checked blocks. `fetch(run, key)` gives a key's block.
-
-    Given sorted `keys`, it fetches only the blocks that cover them.
-    """
+    """The rows of a run from `low` to `high`, in checked blocks. `fetch(run, key)` gives a key's block."""
 
     cdef list held
     cdef Memory blocks, unpacked
@@ -80,17 +95,10 @@ cdef class Range:
     cdef Py_ssize_t block_count, text_bytes
     cdef readonly Py_ssize_t row_count  # at most
 
-    def __init__(self, fetch, u64 run, u64 low, u64 high, keys=None):
-        cdef const u64* wanted = NULL if keys is None else u64s_in(keys)
-        cdef const u64* end = NULL if keys is None else wanted + len(keys)
+    def __init__(self, fetch, u64 run, u64 low, u64 high):
         cdef Block block
         self.held, self.blocks, self.unpacked, self.low, self.high = [], Memory(), Memory(), low, high
         while True:
-            while wanted < end and wanted[0] < low:
-                wanted += 1
-            if keys is not None and (wanted == end or wanted[0] > high):
-                return
-            low = wanted[0] if wanted else low
             self.held.append(fetch(run, low))
             open_block(&block, self.held[-1], run, low)
             append(self.blocks, &block, sizeof(Block))
@@ -121,21 +129,15 @@ cdef class Range:
 
     def among(self, int detail, keys):
         """The rows of some sorted, distinct keys."""
-        cdef Gathered out = Gathered(len(keys), 0, detail != WITH_COUNTS)
+        cdef Gathered out = Gathered(0, 0, detail != WITH_COUNTS)
         cdef const u64* wanted = u64s_in(keys)
         cdef const u64* end = wanted + len(keys)
-        cdef Py_ssize_t at, first, stop
+        cdef Py_ssize_t at
         cdef Part part
         with nogil:
             for at in range(self.block_count):
                 Range.open(self, at, &part)
-                while wanted < end and wanted[0] <= part.block.header.high:
-                    first = stop = max(first_row_from(&part.block, wanted[0]), part.first)
-                    while stop < part.stop and key_at(&part.block, stop) == wanted[0]:
-                        stop += 1
-                    if stop > first:
-                        copy_rows(out, &part.block, first, stop, detail)
-                    wanted += 1
+                wanted = copy_wanted(out, &part, wanted, end, detail)
         return out.rows()
 
     def under(self, int detail, int label, i64 floor, int other=-1):
@@ -168,6 +170,48 @@ cdef class Range:
                             copy_rows(out, block, first, first + 1, detail)
                     row = next_under(block, max(stop, row + 1), part.stop, label)
         return out.rows()
+
+
+def select(fetch, runs, keys, int detail):
+    """The rows of sorted, distinct keys, from each run that has any. Only the blocks that cover them are read."""
+    cdef const u64* wanted
+    cdef const u64* end
+    cdef const u64* first = u64s_in(keys)
+    cdef u64 run, low, high
+    cdef Memory unpacked = Memory()
+    cdef Gathered out = Gathered(0, 0, detail != WITH_COUNTS)
+    cdef Part part
+    cdef Block[BLOCKS_AT_ONCE] blocks
+    cdef Block* block
+    cdef const u64* ahead
+    cdef Py_ssize_t count
+    cdef list parts = [], held
+    for run, low, high, _ in runs:
+        wanted, end = first, first + len(keys)
+        while wanted < end and wanted[0] < low:
+            wanted += 1
+        while wanted < end and end[-1] > high:
+            end -= 1
+        while wanted < end:
+            held, ahead = [], wanted
+            while ahead < end and len(held) < BLOCKS_AT_ONCE:  # since threads wait for the GIL after each group
+                held.append(fetch(run, ahead[0]))
+                block = blocks + len(held) - 1
+                open_block(block, held[-1], run, ahead[0])
+                while ahead < end and ahead[0] <= block.header.high:
+                    ahead += 1
+            count = len(held)
+            with nogil:
+                for part.block in blocks[:count]:
+                    if unpack_wanted(&part.block, unpacked, wanted, end):
+                        part.first, part.stop = 0, part.block.header.count
+                        wanted = copy_wanted(out, &part, wanted, end, detail)
+                    while wanted < end and wanted[0] <= part.block.header.high:
+                        wanted += 1
+        if out.keys.size:
+            parts.append(out.rows())
+            out = Gathered(0, 0, detail != WITH_COUNTS)
+    return parts
 
 
 def hopeful_rows(list ranges, u64 low, u64 high, i64 floor):

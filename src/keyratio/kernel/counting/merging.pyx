@@ -84,6 +84,37 @@ def interleave(key_totals, source, into):
                 out.offsets[at + 1], j = rows.offsets[j + 1], j + 1
 
 
+def exceeding(source, i64 floor):
+    """For each row, whether its key has a count above `floor` under some label; and the number of those rows."""
+    cdef Columns rows = columns_of(source)
+    cdef Memory memory = Memory()
+    cdef u8* mask = reserve(memory, rows.count)
+    cdef Py_ssize_t i, count = 0
+    cdef u8 is_above = 0
+    memory.size = rows.count
+    with nogil:
+        for i in range(rows.count):  # forwards and then backwards, so that no branch depends on the keys
+            is_above &= rows.keys[i] == rows.keys[i - (i > 0)]
+            mask[i] = is_above = is_above | (rows.counts[i] > floor) & (rows.labels[i] != 0)
+        for i in range(rows.count - 1, -1, -1):
+            mask[i] |= mask[i + (i + 1 < rows.count)] & (rows.keys[i] == rows.keys[i + (i + 1 < rows.count)])
+            count += mask[i]
+    return memory.array(np.bool_), count
+
+
+def distinct_keys(sorted_keys):
+    cdef const u64* keys = u64s_in(sorted_keys)
+    cdef Py_ssize_t count = len(sorted_keys), kept = 0, i
+    cdef Memory memory = Memory()
+    cdef u64* out = <u64*>reserve(memory, 8 * count)
+    with nogil:
+        for i in range(count):
+            out[kept] = keys[i]
+            kept += i + 1 == count or keys[i] != keys[i + 1]
+    memory.size = 8 * kept
+    return memory.array(np.uint64)
+
+
 def members(sorted_keys, sorted_set):
     """For each key, whether the set holds it."""
     mask = np.zeros(len(sorted_keys), np.bool_)

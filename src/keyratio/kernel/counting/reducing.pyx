@@ -5,14 +5,17 @@ wraps, and an insertion sort does the rest.
 """
 
 
-from keyratio.kernel.bits cimport SEPARATOR, high_product, i64, i64s_in, prefetch, u8, u32, u64, u64s_in
+from keyratio.kernel.bits cimport high_product, i64, i64s_in, prefetch, u8, u32, u64, u64s_in
 from keyratio.kernel.counting.slabs cimport (
-    BUCKET_BITS, BUCKET_COUNT, CREDITS, DEBITS, LABELLED, LONG_TEXT, SIZE_BITS, Occurrence, Part, Slab,
+    BUCKET_BITS, BUCKET_COUNT, CREDITS, DEBITS, LABELLED, Occurrence, Part, Slab, text_size,
 )
 from keyratio.kernel.counting.summing cimport Summer, put
 from keyratio.kernel.memory cimport Memory, Zeros, reserve
 
 from keyratio.kernel.counting.rows import Rows, merge
+
+cdef enum:
+    LONGEST_OVERFLOW = 64  # past a table's last home, before it counts as full
 
 cdef struct Source:
     const u8* items
@@ -117,33 +120,38 @@ cdef object total_rows(Sources sources, int first, int stop):
     return rows.head(count)
 
 
-cdef inline u32 text_size(const u8* text, u32 shape) noexcept nogil:
-    cdef u32 size = shape & LONG_TEXT, tokens_left = shape >> SIZE_BITS
-    if size == LONG_TEXT:
-        size = 0
-        while text[size] != SEPARATOR or tokens_left:
-            tokens_left -= text[size] == SEPARATOR
-            size += 1
-    return size
+cdef bint put_bucket(Summer summer, Sources sources, int bucket) noexcept nogil:
+    """False if the table turns out too small."""
+    cdef const Occurrence* seen
+    cdef const u8* text
+    cdef Py_ssize_t i, j, crowded = summer.table.homes + LONGEST_OVERFLOW
+    for i in range(sources.count):
+        Sources.prefetch_after(sources, i, bucket, sizeof(Occurrence))
+        for j in range(sources.each[i].starts[bucket], sources.each[i].starts[bucket + 1]):
+            seen = <const Occurrence*>sources.each[i].items + j
+            text = sources.each[i].text + seen.offset
+            put(&summer.table, seen.key, seen.label, 1, text, text_size(text, seen.shape))
+            if summer.table.last > crowded:
+                return False
+    return True
 
 
 cdef object labelled_rows(Sources sources, int first, int stop):
     cdef Summer summer = Summer()
-    cdef const Occurrence* seen
-    cdef const u8* text
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t size, likely
     cdef int bucket
     with nogil:
         for bucket in range(first, stop):
-            if not sources.sizes[bucket]:
+            size = sources.sizes[bucket]
+            if not size:
                 continue
-            summer.begin(sources.sizes[bucket], min(sources.sizes[bucket], sources.occurrences // BUCKET_COUNT + 8))
-            for i in range(sources.count):
-                Sources.prefetch_after(sources, i, bucket, sizeof(Occurrence))
-                for j in range(sources.each[i].starts[bucket], sources.each[i].starts[bucket + 1]):
-                    seen = <const Occurrence*>sources.each[i].items + j
-                    text = sources.each[i].text + seen.offset
-                    put(&summer.table, seen.key, seen.label, 1, text, text_size(text, seen.shape))
+            # A bucket far above the mean holds a frequent key, which seldom has many labels.
+            likely = min(size, sources.occurrences // BUCKET_COUNT + 8)
+            summer.begin(size, likely)
+            while not put_bucket(summer, sources, bucket):
+                likely = 8 * likely + 4096
+                summer.clear()
+                summer.begin(size, likely)
             summer.end(<u64>bucket << 64 - BUCKET_BITS, (<u64>bucket + 1 << 64 - BUCKET_BITS) - 1)
     return summer.out.rows()
 

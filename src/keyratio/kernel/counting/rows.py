@@ -70,7 +70,7 @@ class Rows:
 
     @property
     def distinct(self) -> Keys:
-        return self.keys[self.firsts] if self.labelled and len(self.firsts) < len(self) else self.keys
+        return merging.distinct_keys(self.keys) if self.labelled else self.keys
 
     def by_key(self, combine: np.ufunc, values: NDArray[Any]) -> Integers:
         """Combine a column over the rows of each key."""
@@ -125,13 +125,9 @@ class Rows:
         )
 
     def promoted(self, floor: int) -> Rows:
-        """All the rows of the keys that are `exceeding` the floor."""
-        return self.among(self.exceeding(floor))
-
-    def exceeding(self, floor: int) -> Keys:
-        """The keys with a count above `floor` under some label."""
-        above = Rows(self.keys, self.counts).take((self.counts > floor) & (self.labels != TOTAL))
-        return above.per_key(greatest=True).keys if floor >= 0 else distinct(above.keys)
+        """All the rows of the keys with a count above `floor` under some label."""
+        mask, count = merging.exceeding(self, floor)
+        return self if count == len(self) else self.take(mask)
 
     def negated(self) -> Rows:
         return replace(self, counts=-self.counts)
@@ -165,7 +161,7 @@ def distinct(sorted_keys: Keys) -> Keys:
 
 def merge(parts: Sequence[Rows], *, labelled: bool = True) -> Rows:
     """Sum rows, dropping those that cancel."""
-    parts = [part for part in parts if len(part)]
+    parts = [part for part in parts if len(part.keys)]
     if len(parts) < 2:
         return parts[0] if parts else Rows.allocate(0, labelled=labelled)
     if labelled:
@@ -180,15 +176,17 @@ def totalled(remainders: Rows, labelled: Rows) -> Rows:
     totals = merge([remainders, labelled.per_key()], labelled=False)
     out = Rows.allocate(len(totals) + len(labelled))
     merging.interleave(totals, labelled, out)
-    return replace(out, text=labelled.text)
+    out.text = labelled.text
+    return out
 
 
 def table_of(remainders: Rows, labelled: Rows, floor: int) -> Rows:
     """The table that belongs to a whole range of the ledger."""
-    keys = labelled.exceeding(floor)
-    return totalled(remainders.among(keys), labelled.among(keys))
+    promoted = labelled.promoted(floor)
+    return totalled(remainders.among(promoted.distinct), promoted)
 
 
-def hash_ranges(count: int) -> list[tuple[int, int]]:
-    """Cut the key space into equal ranges, both ends included."""
-    return [((i << 64) // count, (((i + 1) << 64) // count) - 1) for i in range(count)]
+def hash_ranges(count: int, low: int = 0) -> list[tuple[int, int]]:
+    """Cut the key space, from `low` on, into equal ranges. Both ends are included."""
+    width = LAST_KEY + 1 - low
+    return [(low + i * width // count, low + (i + 1) * width // count - 1) for i in range(count)]

@@ -1,4 +1,4 @@
-from keyratio.kernel.bits cimport u8, u16, u32, u64
+from keyratio.kernel.bits cimport SEPARATOR, u8, u16, u32, u64
 
 cdef enum:
     BUCKET_BITS = 10
@@ -25,5 +25,16 @@ cdef class Slab:
     cdef u8* text
     cdef readonly Py_ssize_t nbytes
     cdef readonly Py_ssize_t reduced_bytes
-    cdef readonly object labels
-    cdef readonly object totals
+    cdef readonly Py_ssize_t journal_bytes
+    cdef bytes raw_labels, raw_totals
+    cdef readonly bint is_empty  # of occurrences and of labels
+
+
+cdef inline u32 text_size(const u8* text, u32 shape) noexcept nogil:
+    cdef u32 size = shape & LONG_TEXT, tokens_left = shape >> SIZE_BITS
+    if size == LONG_TEXT:
+        size = 0
+        while text[size] != SEPARATOR or tokens_left:
+            tokens_left -= text[size] == SEPARATOR
+            size += 1
+    return size

@@ -11,6 +11,8 @@ BUCKETS: int
 class Slab:
     nbytes: int
     reduced_bytes: int
+    journal_bytes: int
+    is_empty: bool
     labels: NDArray[np.uint16]
     totals: NDArray[np.int64]
 

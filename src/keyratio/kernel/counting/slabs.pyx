@@ -1,5 +1,6 @@
 """Group the n-grams of a token buffer by the top bits of their keys."""
 
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.string cimport memcpy, memset
 
 from keyratio.kernel.bits cimport i64, u8s_in
@@ -8,14 +9,13 @@ from keyratio.kernel.counting.sieving cimport Sieve
 from keyratio.kernel.memory cimport Memory, append, reserve
 from keyratio.kernel.text.tokens cimport COVERING, LEFT, RIGHT, Span, Tokens
 
-from contextlib import nullcontext
-
 import numpy as np
 
 BUCKETS = BUCKET_COUNT
 
 cdef enum:
     ROW_BYTES = 9 * 8
+    SMALL_BYTES = 32 << 10
     STARTS_BYTES = 4 * BUCKET_COUNT + 16
 
 
@@ -24,7 +24,16 @@ cdef class Slab:
 
     `totals` counts them by order, in a row for each of `labels`, which starts with 0 for the total.
     `reduced_bytes` bounds their size as rows; labelled ones count thrice, since promotion copies them.
+    `journal_bytes` is their size in a journal.
     """
+
+    @property
+    def labels(self):
+        return np.frombuffer(self.raw_labels, np.uint16)
+
+    @property
+    def totals(self):
+        return np.frombuffer(self.raw_totals, np.int64).reshape(-1, 9)
 
 
 cdef class SlabMaker:
@@ -125,23 +134,32 @@ cdef class SlabMaker:
                 self.take_span(tokens, spans[i], order)
         return 0
 
+    cdef int form_all(self, Tokens tokens) except -1:
+        self.ngrams.begin(tokens)
+        with nogil:
+            return self.form(tokens)
+
     def make(self, Tokens tokens, allocate):
         """Move the buffer's n-grams into memory from `allocate(nbytes)`."""
         cdef Slab slab = Slab()
         cdef Memory made
         cdef Py_ssize_t size = 0
-        with nullcontext() if tokens.met_keys is None else tokens.met_keys.lock:
-            self.ngrams.begin(tokens)
-            with nogil:
-                self.form(tokens)
-        slab.labels = np.frombuffer(self.met.data[:self.met.size], np.uint16)
-        slab.totals = np.frombuffer(self.totals.data[:self.totals.size], np.int64).reshape(-1, 9)
+        if tokens.met_keys is None:
+            self.form_all(tokens)
+        else:
+            with tokens.met_keys.lock:
+                self.form_all(tokens)
+        slab.raw_labels, slab.raw_totals = self.met.data[:self.met.size], self.totals.data[:self.totals.size]
+        slab.is_empty = slab.raw_totals == bytes(ROW_BYTES)
         cdef Py_ssize_t text_size = tokens.text.size if self.text_bytes else 0
         for made in (self.credits, self.debits, self.labelled):
             size += made.size + STARTS_BYTES * (made.size > 0)
-        slab.memory = allocate(size + text_size + 32)
+        size += text_size + 32
+        slab.memory = allocate(size) if size > SMALL_BYTES else PyBytes_FromStringAndSize(NULL, size)
         slab.nbytes = len(slab.memory) + self.totals.size + 1024
-        slab.reduced_bytes = 2 * size + 3 * self.labelled.size + 3 * self.text_bytes
+        slab.reduced_bytes = 2 * (size - text_size) + 3 * self.labelled.size + 3 * self.text_bytes
+        occurrences = (self.credits.size + self.debits.size) // 8 + self.labelled.size // sizeof(Occurrence)
+        slab.journal_bytes = 13 * occurrences + self.text_bytes
         slab.text = u8s_in(slab.memory)
         with nogil:
             partition(<u64*>self.credits.data, self.credits.size, slab, CREDITS)

@@ -23,6 +23,7 @@ cdef class Summer:
     cdef Gathered out
 
     cdef int begin(self, Py_ssize_t most, Py_ssize_t likely) except -1 nogil
+    cdef void clear(self) noexcept nogil
     cdef int end(self, u64 low, u64 high) except -1 nogil
     cdef int emit(self, Item* items, Py_ssize_t count) except -1 nogil
 

@@ -87,6 +87,9 @@ cdef class Summer:
             self.table.slots = <Item*>self.slots.renew(self.capacity * sizeof(Item))
         return 0
 
+    cdef void clear(self) noexcept nogil:
+        memset(self.table.slots, 0, (self.table.last + 1) * sizeof(Item))
+
     cdef int end(self, u64 low, u64 high) except -1 nogil:
         cdef Item* slots = self.table.slots
         cdef Py_ssize_t used = self.table.last + 1, count = 0, cells, i
@@ -96,7 +99,7 @@ cdef class Summer:
         for i in range(used):
             items[count] = slots[i]
             count += slots[i].tag != 0
-        memset(slots, 0, used * sizeof(Item))
+        Summer.clear(self)
         for i in range(count):
             any_tag, every_tag = any_tag | items[i].tag, every_tag & items[i].tag
         cells = 3 * count + 256

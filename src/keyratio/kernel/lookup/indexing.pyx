@@ -9,7 +9,9 @@ from cpython.mem cimport PyMem_RawCalloc as calloc, PyMem_RawFree as free, PyMem
 from cpython.mem cimport PyMem_RawRealloc as realloc
 from libc.string cimport memcmp, memcpy, memmove
 
-from keyratio.kernel.bits cimport high_product, i64, i64s_in, load64, prefetch, u8, u8s_in, u32, u64
+from keyratio.kernel.bits cimport (
+    get_varint, high_product, i64, i64s_in, load64, prefetch, put_varint, u8, u8s_in, u32, u64,
+)
 from keyratio.kernel.counting.merging cimport Columns, columns_of
 from keyratio.kernel.lookup.probing cimport Probe, Probes
 from keyratio.kernel.memory cimport Memory, append, reserve
@@ -27,25 +29,6 @@ PENDING, ABSENT, FOUND = _PENDING, _ABSENT, _FOUND
 cdef struct Page:
     u32* offsets  # from the page's start; NULL until it is loaded
     u64 slots
-
-
-cdef inline Py_ssize_t put_varint(u8* out, u64 value) noexcept:
-    cdef Py_ssize_t size = 0
-    while value > 127:
-        out[size] = <u8>value | 128
-        value, size = value >> 7, size + 1
-    out[size] = <u8>value
-    return size + 1
-
-
-cdef inline u64 get_varint(const u8** p) noexcept:
-    cdef u64 value = 0
-    cdef int shift = 0
-    while p[0][0] > 127:
-        value |= <u64>(p[0][0] & 127) << shift
-        p[0], shift = p[0] + 1, shift + 7
-    p[0] += 1
-    return value | <u64>p[0][-1] << shift
 
 
 cdef int put_record(Memory page, u64 key, Memory body) except -1:
@@ -99,7 +82,7 @@ cdef Py_ssize_t add_to_record(Memory body, const u8* old, const u8* end, Columns
 cdef class Index:
     """Thread-safe, because no method lets go of the GIL while it holds a page."""
 
-    cdef Page* pages
+    cdef Page* pages  # NULL until one is loaded
     cdef readonly u64 page_count
     cdef readonly Py_ssize_t nbytes
     cdef list idle
@@ -108,9 +91,6 @@ cdef class Index:
 
     def __cinit__(self, u64 page_count, new_tokens):
         """`page_count` is a power of two."""
-        self.pages = <Page*>calloc(page_count, sizeof(Page))
-        if self.pages == NULL:
-            raise MemoryError
         self.page_count, self.new_tokens, self.idle = page_count, new_tokens, []
 
     def __dealloc__(self):
@@ -131,7 +111,8 @@ cdef class Index:
     def hand_over(self):
         """A new index with all the pages. This one is left empty, for whoever is still using it."""
         cdef Index heir = Index(self.page_count, self.new_tokens)
-        heir.pages, self.pages, heir.nbytes, self.nbytes = self.pages, heir.pages, self.nbytes, 0
+        heir.pages, self.pages, heir.nbytes, self.nbytes = self.pages, NULL, self.nbytes, 0
+        heir.idle, heir.spare, self.spare = self.idle, self.spare, None
         return heir
 
     def add(self, table_rows):
@@ -187,6 +168,10 @@ cdef class Index:
         cdef Memory memory = Memory(), body = Memory()
         cdef Py_ssize_t row = 0, end
         cdef u64 number, slots, slot
+        if self.pages == NULL:
+            self.pages = <Page*>calloc(self.page_count, sizeof(Page))
+            if self.pages == NULL:
+                raise MemoryError
         for number in range(first, min(stop, self.page_count)):
             end, slots = row, 1
             while end < rows.count and high_product(rows.keys[end], self.page_count) == number:
@@ -207,6 +192,8 @@ cdef class Index:
                 self.nbytes += memory.size
 
     cdef inline const u32* slot_of(self, u64 key, const u8** base) noexcept:
+        if self.pages == NULL:
+            return NULL
         cdef Page* page = self.pages + high_product(key, self.page_count)
         base[0] = <u8*>page.offsets
         return page.offsets + high_product(key * self.page_count, page.slots) if page.offsets else NULL

@@ -3,11 +3,12 @@
 from cpython.unicode cimport PyUnicode_Check
 from libc.string cimport memcmp
 
-from keyratio.kernel.bits cimport SEPARATOR, copy_short, space_mask, trailing_zeros
+from keyratio.kernel.bits cimport SEPARATOR, copy_short, space_mask, trailing_zeros, u32
 from keyratio.kernel.memory cimport reserve
 from keyratio.kernel.text.hashing cimport hash_token, mix
 from keyratio.kernel.text.splitting cimport CHARS, WHITESPACE
 from keyratio.kernel.text.tokens cimport encoded
+from keyratio.kernel.text.unicode cimport LETTER, PROPERTIES, decode
 
 from numbers import Integral
 
@@ -48,14 +49,28 @@ cdef int set_spelled_key(Tokens tokens, const u8* raw, Py_ssize_t size) except -
     return 0
 
 
+cdef bint has_simple_tokens(const u8* text, Py_ssize_t size, u8 separator) noexcept nogil:
+    """Whether each token of some clean text is letters and digits, or one ASCII sign. Raw text splits no otherwise."""
+    cdef Py_ssize_t at = 0
+    cdef u8 byte, is_odd = 0, after_separator = True, after_sign = False, is_sign
+    cdef u32 code
+    while at < size:
+        byte = text[at]
+        if byte >= 0x80 and byte != separator:
+            at += decode(text + at, &code)
+            is_odd |= after_sign | (PROPERTIES[code] != LETTER)
+            after_separator = after_sign = False
+            continue
+        is_sign = (<u8>((byte | 32) - 97) >= 26) & (<u8>(byte - 48) >= 10) & (byte != separator)
+        is_odd |= is_sign & ((<u8>(byte - 33) >= 94) | (after_separator ^ 1)) | after_sign & (byte != separator)
+        after_separator, after_sign, at = byte == separator, is_sign, at + 1
+    return not is_odd
+
+
 cdef bint would_split_otherwise(Tokens tokens, Tokens spare) except -1 nogil:
     """Whether the key that it holds has other tokens as raw text. If so, `spare` is left holding those."""
     cdef Py_ssize_t size = tokens.text.size, i
-    cdef u8 byte, unusual = 0
-    for i in range(size):
-        byte = tokens.text.data[i]
-        unusual |= (<u8>((byte | 32) - 97) >= 26) & (<u8>(byte - 48) >= 10) & (byte != SEPARATOR)
-    if not unusual:
+    if has_simple_tokens(tokens.text.data, size, SEPARATOR):
         return False
     tokens.edges.size = spare.count = spare.text.size = 0
     cdef u8* spaced = reserve(tokens.edges, size)

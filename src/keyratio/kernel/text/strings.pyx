@@ -156,16 +156,21 @@ cdef class Packer:
         return data.array(np.uint8), offsets, self.kinds.array(np.uint8), bounds
 
 
-def number_objects(list values, dict numbers, number_of):
-    """Each value's number: from `numbers` if it is a string or None that is there, or else from `number_of`."""
+def number_objects(list values, key_of):
+    """Each value's number, and the distinct values. `key_of` gives (key, value) for all but strings, ints and None."""
     codes = np.empty(len(values), np.int32)
     cdef i32[::1] out = codes
+    cdef dict numbers = {}
+    cdef list distinct = []
     cdef Py_ssize_t i
     for i in range(len(values)):
-        value = values[i]
-        number = numbers.get(value) if value is None or type(value) is str or type(value) is int else None
-        out[i] = number_of(value) if number is None else number
-    return codes
+        key = value = values[i]
+        if not (value is None or type(value) is str or type(value) is int):
+            key, value = key_of(value)
+        out[i] = numbers.setdefault(key, len(distinct))
+        if out[i] == len(distinct):
+            distinct.append(value)
+    return codes, distinct
 
 
 cdef inline u64 hash_bytes(const u8* p, Py_ssize_t size) noexcept nogil:

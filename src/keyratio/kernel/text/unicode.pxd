@@ -21,6 +21,7 @@ cdef enum:
 
 cdef u8* PROPERTIES
 
+cdef Py_ssize_t clean_prefix(const u8* text, Py_ssize_t size, bint lowercase, bint plain_spaces) noexcept nogil
 cdef int clean(
     Memory out, const u8* text, Py_ssize_t size, bint lowercase, bint plain_spaces
 ) except -1 nogil
