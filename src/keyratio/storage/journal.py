@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import operator
 import os
 import struct
@@ -66,6 +67,7 @@ class Journal:
         self.records: list[Record] = []
         self._ends = [0]  # of each record. One is whole once its end is here
         self._is_ours, self._filled = False, 0
+        self._map: mmap.mmap | bytes = b""
         self._lock = threading.RLock()
         self._checkpoints: tuple[int, dict[str, Any]] = 0, {}
 
@@ -84,6 +86,7 @@ class Journal:
         _being_written.add(journal)
         platform.lock(file.fileno())
         file.truncate(name.nbytes)  # a write that leaves the size as it is syncs faster
+        os.pwrite(file.fileno(), _NO_MARK, 0)
         os.fsync(file.fileno())
         return journal
 
@@ -92,6 +95,7 @@ class Journal:
         if os.fstat(file.fileno()).st_size < name.nbytes:
             raise DamagedError("its journal is truncated")
         journal = cls(name, file)
+        journal._map = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         journal.recover()
         return journal
 
@@ -108,10 +112,9 @@ class Journal:
         return True
 
     def ends_after(self, records: int) -> bool:
-        ends = self._ends
-        if not self._is_ours and os.pread(self._file.fileno(), 8, ends[records]) == self._mark:
-            return False
-        return len(ends) == records + 1
+        """Every look-up asks, so it makes no system call."""
+        end = self._ends[records]
+        return (self._is_ours or self._map[end : end + 8] == _NO_MARK) and len(self._ends) == records + 1
 
     def read_on(self, *, unmarked_too: bool = False) -> None:
         if self._is_ours:
@@ -151,8 +154,10 @@ class Journal:
         body = _pack((record, changes))
         data = _FRAME.pack(_NO_MARK, xxh3_64_intdigest(body, self.name.id + number), len(body)) + body
         end = start + len(data)
-        if end > self._filled and len(data) < _FILLED_AHEAD // 16:  # a write to blocks that exist syncs faster
-            data, self._filled = data + bytes(_FILLED_AHEAD), end + _FILLED_AHEAD
+        if end + 8 > self._filled:
+            # Readers map the next mark, which must be no hole. And a small write to blocks that exist syncs faster.
+            zeros = _FILLED_AHEAD if len(data) < _FILLED_AHEAD // 16 else 8
+            data, self._filled = data + bytes(zeros), end + zeros
         self.records.append(record)
         try:
             written = 0

@@ -80,10 +80,11 @@ class JournalWriter:
         """A commit flushes or merges, and does both only if it is so large that the next may flush again."""
         journal, has_time = self._journal, True
         if journal is None or self._is_full(journal, nbytes, period):
-            self._books_to_merge.update([NO_PERIOD] if journal is None else journal.memtables.books)
+            flushed = [NO_PERIOD] if journal is None else journal.memtables.books
+            self._books_to_merge.update(flushed)
             journal = self._journal = Draft(self._connection, self._budget).start_journal()
             self._see_new_runs(journal)
-            self._merge_credit += self._budget.upkeep
+            self._merge_credit += self._budget.upkeep * len(flushed)
             has_time = 4 * nbytes > self._budget.journal
         if self._books_to_merge:
             self._merge_credit += MERGED_FOR_EACH_BYTE * nbytes
