@@ -247,7 +247,7 @@ def test_a_capped_store_folds_at_the_commit_that_passes_its_cap(new_store):
         assert store.info().ledger_bytes < 80 << 10
         if at == 100:
             model.assert_matches(store)
-    assert journals(store.path)
+    assert [journal.stat().st_size <= 128 << 10 for journal in journals(store.path)] == [True]
     assert not store.info().exact
     for row in store.top("x", None):
         assert row.f_nu <= model.labels["x"][row.key]
@@ -274,7 +274,8 @@ def test_kills_at_random_moments():
             process.kill()
             process.join()
             unflushed += bool(journals("s.kr"))
-            assert assert_holds_its_offset("s.kr", 3) - acknowledged.value in (0, 3)
+            assert assert_holds_its_offset("s.kr", 3) == reader.checkpoints["offset"]
+            assert reader.checkpoints["offset"] - acknowledged.value in (0, 3)
     assert unflushed > 5
 
 
@@ -341,6 +342,25 @@ def test_no_reader_sees_a_record_before_it_is_synced(store, monkeypatch):
         monkeypatch.setattr(platform, "sync_data", sync)
         consume(store, 7)
         assert (seen, early.checkpoints["offset"]) == ([(5, 5), (6, 6)], 7)
+
+
+def test_an_open_reader_takes_the_record_that_a_killed_writer_left_unmarked():
+    def run():
+        with keyratio.open("s.kr", "c", theta=0) as store:
+            for number in range(9):
+                if number == 8:
+                    platform.sync_data = lambda descriptor: os.kill(os.getpid(), signal.SIGSTOP)
+                with store.batch() as batch:
+                    batch.add("a b", "x")
+
+    (process := FORK.Process(target=run)).start()
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)
+    with keyratio.open("s.kr") as reader:
+        before = [reader.counts("a b", "x").f_nu for _ in range(3)]
+        process.kill()
+        process.join()
+        time.sleep(0.002)
+        assert (before, reader.counts("a b", "x").f_nu) == ([8] * 3, 9)
 
 
 @pytest.mark.parametrize("is_torn", [False, True])

@@ -129,6 +129,8 @@ def test_checkpoints_across_batches(store):
     with store.batch() as batch:
         assert batch.checkpoints == {"a": 1, "b": 2, "c": 3}
         del batch.checkpoints["c"]
+        with pytest.raises(keyratio.UsageError, match="a checkpoint is"):
+            batch.checkpoints["d"] = "\ud800"
     assert store.checkpoints == {"a": 1, "b": 2}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -73,11 +74,16 @@ class Checkpoints(dict[str, Checkpoint]):
         self._touched.clear()
 
 
+def _is_text(string: str) -> bool:
+    """Half of a surrogate pair is not, unless it stands for a byte of a file's name."""
+    return string.isascii() or not re.search("[\ud800-\udc7f\udd00-\udfff]", string)
+
+
 def _storable(name: object, value: object) -> Checkpoint:
-    if isinstance(name, str):
+    if isinstance(name, str) and _is_text(name):
         if isinstance(value, (int, Integral)) and -(2**63) <= int(value) < 2**64:
             return int(value)
-        if isinstance(value, float | str | bytes):
+        if isinstance(value, float | bytes) or (isinstance(value, str) and _is_text(value)):
             return value
     raise UsageError(
         f"a checkpoint is a 64-bit number, string or bytes under a string name, not {name!r}: {value!r:.40}"

@@ -64,8 +64,10 @@ class Values:
             faults[place] = BadRecord(
                 f"the text must be a string or a list of tokens, not {self.value(place)!r:.40}; check --text-field"
             )
-        texts = Texts.of_strings(strings) if items is self else Texts.of_tokens(strings, bounds)
-        if items is not self:
+        if items is self:
+            texts = Texts(strings, np.full(len(self.shapes), TEXT, np.uint8), bounds)
+        else:
+            texts = Texts.of_tokens(strings, bounds)
             is_raw = np.repeat(~is_tokens, np.diff(bounds))
             texts.kinds[is_raw] = TEXT
             others = np.flatnonzero(~(is_raw | items.are_tokens()))

@@ -25,6 +25,7 @@ from keyratio.storage.manifest import CHECKPOINTS
 from keyratio.storage.promoter import Promoter
 from keyratio.storage.promotion import Sifted
 from keyratio.storage.snapshot import Snapshot
+from keyratio.storage.upkeep import end_journal
 from keyratio.tracking.bookmark import Bookmark
 from keyratio.tracking.bookmark_log import BookmarkLog
 
@@ -69,7 +70,7 @@ class Writer:
         try:
             if journal and self.connection.writable and not self.connection.is_being_read():
                 with suppress(StoreError):
-                    Draft(self.connection, self.budget).end_journal()
+                    end_journal(self.connection, self.budget)
         finally:
             self._storing = False
             self.connection.close()

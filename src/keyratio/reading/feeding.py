@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -141,14 +142,15 @@ def _label_ids(
     """Every record's labels in one array, and where each record's begin."""
     if labels is None:
         return np.empty(0, np.uint16), np.zeros(count + 1, np.int64)
-    if set(map(type, labels.values)) == {str} and all(met := list(map(label_ids.get, labels.values))):
-        return np.array(met, np.uint16)[labels.codes], labels.bounds
+    if set(map(type, labels.values)) == {str} and all(map(str.strip, labels.values)):
+        with suppress(BadRecord):  # which is then found below
+            return np.array(list(map(label_ids.__getitem__, labels.values)), np.uint16)[labels.codes], labels.bounds
     ids: list[Sequence[int]] = []
     bad: dict[int, BadRecord] = {}
     for value in labels.values:
         try:
-            is_plain = type(value) is str and value.strip()
-            ids.append([label_ids[value]] if is_plain else [label_ids[name] for name in label_names(value)] or [0])
+            known = type(value) is str and label_ids.get(value)
+            ids.append([known] if known else [label_ids[name] for name in label_names(value)] or [0])
         except BadRecord as fault:
             bad[len(ids)] = fault
             ids.append([0])

@@ -88,7 +88,7 @@ def _as_one_run(snapshot: Snapshot, kind: str, draft: Draft) -> list[Run]:
     ranges = ranges_for(snapshot.manifest.nbytes(kind), draft.stage.budget.step)
     steps = ((*bounds, snapshot.loader(kind, *bounds)) for bounds in ranges)
     with closing(in_order(draft.stage.budget, lambda step: (step[0], step[1], step[2]()), steps)) as parts:
-        return draft.new_run(kind, parts)
+        return draft.stage.new_run(kind, parts)
 
 
 def _copy(snapshot: Snapshot, draft: Draft) -> None:
@@ -114,6 +114,6 @@ def _copy(snapshot: Snapshot, draft: Draft) -> None:
     for kind in (CHECKPOINTS, FILES):
         notes = snapshot.notes(kind)
         while some := dict(islice(notes, _NOTES_AT_ONCE)):
-            draft.put_notes({kind: some})
+            draft.stage.put_notes(draft.manifest, {kind: some})
             draft.stage.flush_if_full()
     draft.publish(bookmarks=BookmarkChanges(snapshot.bookmark_records(), are_all=False), is_copy=True)

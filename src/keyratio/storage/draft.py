@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from keyratio.budget import Budget
 from keyratio.errors import UsageError
@@ -19,32 +18,24 @@ from keyratio.storage.bookmark_blocks import BookmarkChanges, write_bookmarks
 from keyratio.storage.capping import fold
 from keyratio.storage.connection import Connection
 from keyratio.storage.contributions import Contribution, Step
-from keyratio.storage.journal import Journal, JournalName, Unflushed
 from keyratio.storage.manifest import (
-    CHECKPOINTS,
     FORMAT,
     LABELLED,
     LEDGER,
     PERIOD_KINDS,
     REMAINDERS,
-    SMALL_BLOCK_BYTES,
     SUMS,
     TABLE,
     Manifest,
-    Run,
     add_totals,
-    note_key,
-    note_sum,
-    seal,
 )
 from keyratio.storage.overdrafts import require_no_overdraft
 from keyratio.storage.promotion import Sifted, table_change
-from keyratio.storage.snapshot import Snapshot, ranges_for
-from keyratio.storage.staging import Blocks, RunWriter, Stage, new_run_id, size_of
-from keyratio.storage.tiering import MERGED_FOR_EACH_BYTE, first_outweighed, merge_due_runs, merge_spills
+from keyratio.storage.snapshot import ranges_for
+from keyratio.storage.staging import Blocks, Notes, RunWriter, Stage, size_of
+from keyratio.storage.tiering import MERGED_FOR_EACH_BYTE, first_outweighed, merge_spills
+from keyratio.storage.upkeep import abandoned_runs, flush_journal, merge_runs
 from keyratio.threads import in_order
-
-Notes = Mapping[str, Mapping[str, Any]]  # by kind and name. None deletes a note
 
 
 class Draft:
@@ -70,9 +61,10 @@ class Draft:
         if self._published is None:
             self._migrate()
             if self.manifest.journal:
-                self._flush_journal(None)
+                flush_journal(self.stage, self.manifest)
             self._met -= self.manifest.run_ids(of_periods=False)  # a merge deletes its own inputs
-            self._merge(NO_PERIOD, allowance)
+            merge_runs(self.stage, self.manifest, allowance)
+            self.stage.flush()
             self._published = self.manifest.run_ids(of_periods=False)
             self._met |= self._published
             self.stage.begun.clear()
@@ -82,78 +74,12 @@ class Draft:
     def _reclaim(self) -> None:
         self.stage.flush()
         if self._garbage is None:
-            stored, named = self.stage.connection.read(
-                lambda last: (set(last.stored_run_ids()), last.manifest.run_ids())
-            )
-            self._garbage = stored - named
-            self.stage.connection.remove_journals(self.manifest.journal)
+            self._garbage = abandoned_runs(self.stage.connection)
         if self.stage.begun:
             self._garbage |= self.stage.begun - self._named()
         self.stage.drop(self._garbage)
         self.stage.begun -= self._garbage
         self._garbage = set()
-
-    def _merge(self, period: str, allowance: float) -> float:
-        book = self.manifest.window([period]) if period else self.manifest
-
-        def publish() -> None:
-            if period:
-                self.put_period(period, book)
-            self.stage.flush(self.manifest)
-
-        allowance = merge_due_runs(self.stage, book, publish, allowance)
-        self.stage.flush()
-        return allowance
-
-    def _flush_journal(self, successor: JournalName | None) -> None:
-        """Write its rows as runs, and publish them in its place."""
-        manifest = self.manifest
-        unflushed, manifest.unflushed, manifest.journal = manifest.unflushed, None, successor
-        if unflushed:
-            journal, stop, _ = unflushed
-            for period in journal.memtables.books:
-                book = manifest.window([period]) if period else manifest
-                for kind in PERIOD_KINDS if period else (REMAINDERS, LABELLED, TABLE):
-                    for memtable in Unflushed(journal, stop, [period]).memtables(kind):
-                        ranges = ranges_for(memtable.nbytes, self.stage.budget.step)
-                        book.runs[kind] += self.new_run(
-                            kind, ((*ends, memtable.between(*ends, stop)) for ends in ranges)
-                        )
-                if period:
-                    self.put_period(period, book)
-            self.put_notes({CHECKPOINTS: journal.checkpoints(stop)})
-        self.stage.flush(manifest)
-        self.stage.connection.remove_journals(successor)
-
-    # Upkeep that changes no count, each the only use of its draft
-
-    def start_journal(self) -> Journal:
-        """In place of the last."""
-        self.stage.block_bytes = SMALL_BLOCK_BYTES
-        self._reclaim()
-        self.manifest.origins = self.manifest.origins or [os.urandom(16)]
-        name = JournalName(new_run_id(), self.manifest.commit, self.stage.budget.journal)
-        journal = self.stage.connection.new_journal(name)
-        self._flush_journal(name)
-        self.stage.connection.garbage = set()
-        return journal
-
-    def end_journal(self) -> None:
-        self._reclaim()
-        self._flush_journal(None)
-
-    def merge(self, periods: Iterable[str], allowance: float) -> set[str]:
-        """Of some periods, or of all time as NO_PERIOD. Return those that may have more to merge."""
-        self.stage.block_bytes = SMALL_BLOCK_BYTES
-        self._reclaim()
-        left = set()
-        for period in sorted(periods, reverse=True):
-            if allowance > 0 and (not period or period in self.manifest.periods):
-                allowance = self._merge(period, allowance)
-            if allowance <= 0:
-                left.add(period)
-        self.stage.connection.garbage = set()
-        return left
 
     def _named(self) -> set[int]:
         """Of the runs that this draft has had to do with, those that it keeps."""
@@ -218,17 +144,13 @@ class Draft:
                 self._rewrite(book, kind, first)
         sums = Rows.of_totals(fresh.totals)
         self._write(book, fresh.steps, [REMAINDERS, LABELLED])
-        book.runs[SUMS] += self.new_run(SUMS, [(0, LAST_KEY, sums)])
+        book.runs[SUMS] += self.stage.new_run(SUMS, [(0, LAST_KEY, sums)])
         self.put_period(name, book)
 
     def put_period(self, name: str, book: Manifest | None) -> None:
         self._met |= self.manifest.window([name]).run_ids() - self.stage.begun
         self._periods.add(name)
-        if book and book.nbytes(SUMS):
-            is_from_files = name not in self.manifest.periods or self.manifest.is_from_files(name)
-            self.manifest.periods[name] = [*(list(book.runs[kind]) for kind in PERIOD_KINDS), is_from_files]
-        else:
-            self.manifest.periods.pop(name, None)
+        self.manifest.set_period(name, book)
 
     def window(self, names: Sequence[str]) -> Manifest:
         self.stage.flush()
@@ -320,15 +242,7 @@ class Draft:
         runs = book.runs[kind][first:]
         ranges = ranges_for(sum(run.nbytes for run in runs), self.stage.budget.step)
         parts = self.stage.map(book, lambda old, ends: (*ends, old.read(kind, *ends, runs)), ranges)
-        book.runs[kind][first:] = self.new_run(kind, parts)
-
-    def new_run(self, kind: str, parts: Iterable[tuple[int, int, Rows]]) -> list[Run]:
-        """Of rows given as (low, high, rows), in order. There is none if they are empty."""
-        writer = RunWriter(self.stage, kind)
-        for low, high, rows in parts:
-            writer.extend(writer.encode(rows, low, high))
-            self.stage.flush_if_full()
-        return writer.runs()
+        book.runs[kind][first:] = self.stage.new_run(kind, parts)
 
     def write_run(self, kind: str, parts: Iterable[tuple[int, int, Rows]]) -> None:
         """Replace every run of a kind."""
@@ -339,7 +253,7 @@ class Draft:
                 self.manifest.promoted += len(part[2].firsts)
                 yield part
 
-        self.manifest.runs[kind] = self.new_run(kind, counting_keys() if kind == TABLE else parts)
+        self.manifest.runs[kind] = self.stage.new_run(kind, counting_keys() if kind == TABLE else parts)
 
     def set_theta(self, theta: float) -> None:
         self.tidy()
@@ -370,20 +284,7 @@ class Draft:
             self._settle_withdrawals()
         if bookmarks:
             write_bookmarks(self.stage, self.manifest, bookmarks)
-        self.put_notes(notes)
-
-    def put_notes(self, notes: Notes) -> None:
-        """They show at the next flush, so in a store that has readers, that must be the commit."""
-
-        def stage_notes(last: Snapshot) -> None:
-            for kind, changes in notes.items():
-                for name, value in changes.items():
-                    key, record = note_key(kind, name), b"" if value is None else seal([name, value])
-                    self.manifest.note_sums[kind] ^= note_sum(last.record(key)) ^ note_sum(record)
-                    self.stage.put([(key, record)]) if record else self.stage.remove(key)
-
-        if any(notes.values()):
-            self.stage.connection.read(stage_notes, self.manifest)
+        self.stage.put_notes(self.manifest, notes)
 
     def commit(self, then: Callable[[], object] = int) -> None:
         manifest = self.manifest

@@ -13,6 +13,7 @@ from keyratio.storage.copying import compact
 from keyratio.storage.draft import Draft
 from keyratio.storage.manifest import CHECKPOINTS, FILES, Manifest, note_key
 from keyratio.storage.snapshot import Snapshot
+from keyratio.storage.upkeep import end_journal
 
 
 def empty(path: Path, settings: Settings, budget: Budget, wait: float) -> None:
@@ -25,7 +26,7 @@ def empty(path: Path, settings: Settings, budget: Budget, wait: float) -> None:
                 return path.unlink()
         connection.become_writer(wait)
         if connection.manifest().journal:  # it may have deleted checkpoints that are still stored
-            Draft(connection, budget).end_journal()
+            end_journal(connection, budget)
         draft = Draft(connection, budget)
         commit = draft.manifest.commit + 1
         draft.manifest = Manifest(settings, commit=commit, epoch=commit)

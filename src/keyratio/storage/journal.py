@@ -7,6 +7,7 @@ import operator
 import os
 import struct
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +27,8 @@ from keyratio.system import platform
 FILE_PREFIX = "journal-"
 
 _FRAME = struct.Struct("<8sQQ")  # the mark, the checksum and the size of a record
-_NO_MARK = bytes(8)
+_NO_MARK, _NO_FRAME = bytes(8), bytes(_FRAME.size)
+_SECONDS_BETWEEN_CHECKS = 0.001  # on the writer of a record that has no mark yet
 _READ_BYTES = 4096
 _FILLED_AHEAD = 64 << 10
 _pack = msgpack.Packer(unicode_errors="surrogateescape").pack  # one call, under the GIL
@@ -66,7 +68,9 @@ class Journal:
         self.memtables = Memtables()
         self.records: list[Record] = []
         self._ends = [0]  # of each record. One is whole once its end is here
-        self._is_ours, self._filled = False, 0
+        self._may_grow = False  # by another's writing
+        self._writer_lives_until = 0.0  # as far as a look-up need care
+        self._filled = 0
         self._map: mmap.mmap | bytes = b""
         self._lock = threading.RLock()
         self._checkpoints: tuple[int, dict[str, Any]] = 0, {}
@@ -82,11 +86,10 @@ class Journal:
     def created(cls, name: JournalName, file: FileIO) -> Journal:
         """In a new file. Its lock tells others that its writer is alive."""
         journal = cls(name, file)
-        journal._is_ours = True
         _being_written.add(journal)
         platform.lock(file.fileno())
         file.truncate(name.nbytes)  # a write that leaves the size as it is syncs faster
-        os.pwrite(file.fileno(), _NO_MARK, 0)
+        os.pwrite(file.fileno(), _NO_FRAME, 0)
         os.fsync(file.fileno())
         return journal
 
@@ -95,37 +98,44 @@ class Journal:
         if os.fstat(file.fileno()).st_size < name.nbytes:
             raise DamagedError("its journal is truncated")
         journal = cls(name, file)
-        journal._map = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        journal._may_grow, journal._map = True, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         journal.recover()
         return journal
 
     def recover(self) -> bool:
-        """If its writer is gone, take the records that it had yet to mark: after a power cut they may have been
-        acknowledged. Return whether it is gone.
+        """Return whether its writer is gone. If so, take the records that it had yet to mark: after a power cut they
+        may have been acknowledged.
         """
-        if self._is_ours or not platform.lock(self._file.fileno(), shared=True, wait=False):
-            return False
-        self.read_on(unmarked_too=True)
-        size = os.fstat(self._file.fileno()).st_size
-        if self._mark in os.pread(self._file.fileno(), size - self.nbytes, self.nbytes):
-            raise DamagedError("a record of its journal is missing")
-        return True
+        descriptor = self._file.fileno()
+        if self._may_grow and platform.lock(descriptor, shared=True, wait=False):
+            self._read_all(unmarked_too=True)
+            if self._mark in os.pread(descriptor, os.fstat(descriptor).st_size - self.nbytes, self.nbytes):
+                raise DamagedError("a record of its journal is missing")
+            self._may_grow = False
+        return not self._may_grow
 
     def ends_after(self, records: int) -> bool:
         """Every look-up asks, so it makes no system call."""
-        end = self._ends[records]
-        return (self._is_ours or self._map[end : end + 8] == _NO_MARK) and len(self._ends) == records + 1
+        if self._may_grow:
+            end = self._ends[records]
+            frame = self._map[end : end + _FRAME.size]
+            if frame != _NO_FRAME and not (frame.startswith(_NO_MARK) and time.monotonic() < self._writer_lives_until):
+                return False
+        return len(self._ends) == records + 1
 
-    def read_on(self, *, unmarked_too: bool = False) -> None:
-        if self._is_ours:
-            return
+    def read_on(self) -> None:
+        if self._may_grow and self._read_all(unmarked_too=False) != _NO_FRAME and not self.recover():
+            self._writer_lives_until = time.monotonic() + _SECONDS_BETWEEN_CHECKS
+
+    def _read_all(self, *, unmarked_too: bool) -> bytes:
+        """Return the frame at which it stops."""
         with self._lock:
-            while self._read_next(unmarked_too):
+            while self._read_next(data := os.pread(self._file.fileno(), _READ_BYTES, self.nbytes), unmarked_too):
                 pass
+        return data[: _FRAME.size]
 
-    def _read_next(self, unmarked_too: bool) -> bool:
+    def _read_next(self, data: bytes, unmarked_too: bool) -> bool:
         number, start, descriptor = len(self), self.nbytes, self._file.fileno()
-        data = os.pread(descriptor, _READ_BYTES, start)
         is_marked = data.startswith(self._mark)
         if not (is_marked or unmarked_too):
             return False
@@ -151,12 +161,12 @@ class Journal:
         If `then` is written in C, no signal handler can run between the commit and the call of `then`.
         """
         number, start, descriptor = len(self), self.nbytes, self._file.fileno()
-        body = _pack((record, changes))
+        body = _pack((tuple(record), changes))
         data = _FRAME.pack(_NO_MARK, xxh3_64_intdigest(body, self.name.id + number), len(body)) + body
         end = start + len(data)
-        if end + 8 > self._filled:
-            # Readers map the next mark, which must be no hole. And a small write to blocks that exist syncs faster.
-            zeros = _FILLED_AHEAD if len(data) < _FILLED_AHEAD // 16 else 8
+        if end + _FRAME.size > self._filled:
+            # Readers map the next frame, which must be no hole. And a small write to blocks that exist syncs faster.
+            zeros = _FILLED_AHEAD if len(data) < _FILLED_AHEAD // 16 else _FRAME.size
             data, self._filled = data + bytes(zeros), end + zeros
         self.records.append(record)
         try:
@@ -170,7 +180,7 @@ class Journal:
         except BaseException:
             if len(self) == number:
                 with suppress(OSError):  # or it would be recovered
-                    os.pwrite(descriptor, bytes(_FRAME.size), start)
+                    os.pwrite(descriptor, _NO_FRAME, start)
                     platform.sync_data(descriptor)
             raise
 

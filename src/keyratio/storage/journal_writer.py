@@ -14,12 +14,12 @@ from keyratio.kernel.journal.memtable import MOST_RECORDS
 from keyratio.periods import NO_PERIOD
 from keyratio.settings import MAX_COUNT
 from keyratio.storage.connection import Connection
-from keyratio.storage.draft import Draft
 from keyratio.storage.journal import Journal, Record, Unflushed
 from keyratio.storage.manifest import LEDGER
 from keyratio.storage.promoter import Promoter
 from keyratio.storage.promotion import newly_promoted
 from keyratio.storage.tiering import MERGED_FOR_EACH_BYTE
+from keyratio.storage.upkeep import merge_some, start_journal
 
 Commit = Callable[[Callable[[], object]], None]  # it calls its argument at the very moment of the commit
 
@@ -82,7 +82,7 @@ class JournalWriter:
         if journal is None or self._is_full(journal, nbytes, period):
             flushed = [NO_PERIOD] if journal is None else journal.memtables.books
             self._books_to_merge.update(flushed)
-            journal = self._journal = Draft(self._connection, self._budget).start_journal()
+            journal = self._journal = start_journal(self._connection, self._budget)
             self._see_new_runs(journal)
             self._merge_credit += self._budget.upkeep * len(flushed)
             has_time = 4 * nbytes > self._budget.journal
@@ -94,7 +94,7 @@ class JournalWriter:
         return journal
 
     def _merge(self, allowance: int) -> None:
-        self._books_to_merge = Draft(self._connection, self._budget).merge(self._books_to_merge, allowance)
+        self._books_to_merge = merge_some(self._connection, self._budget, self._books_to_merge, allowance)
         self._merge_credit = self._merge_credit - allowance if self._books_to_merge else 0
 
     def _is_full(self, journal: Journal, nbytes: int, period: str) -> bool:

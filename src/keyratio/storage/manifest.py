@@ -69,9 +69,11 @@ def no_occurrences() -> list[int]:
 
 def add_totals(totals: MutableMapping[int, list[int]], label: int, by_order: list[int], sign: int = 1) -> None:
     """The label's list is replaced rather than edited, since copies of a manifest share it."""
-    totals[label] = list(
-        map(operator.add if sign > 0 else operator.sub, totals.get(label) or no_occurrences(), by_order)
-    )
+    old = totals.get(label)
+    if old is None and sign > 0:
+        totals[label] = list(by_order)
+    else:
+        totals[label] = list(map(operator.add if sign > 0 else operator.sub, old or no_occurrences(), by_order))
 
 
 @dataclass
@@ -124,6 +126,14 @@ class Manifest:
 
     def set_from_files(self, period: str, is_from_files: bool) -> None:
         self.periods[period] = [*self.periods[period][: len(PERIOD_KINDS)], is_from_files]
+
+    def set_period(self, name: str, book: Manifest | None) -> None:
+        """To the runs of a window. One with no counts is no period."""
+        if book and book.nbytes(SUMS):
+            is_from_files = name not in self.periods or self.is_from_files(name)
+            self.periods[name] = [*(list(book.runs[kind]) for kind in PERIOD_KINDS), is_from_files]
+        else:
+            self.periods.pop(name, None)
 
     def window(self, names: Sequence[str]) -> Manifest:
         """The runs of some periods. `Snapshot.window` adds their totals."""

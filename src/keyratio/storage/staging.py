@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from keyratio.budget import Budget
 from keyratio.kernel.blocks import encoding
 from keyratio.kernel.counting.rows import LAST_KEY, Rows
 from keyratio.storage.connection import Connection
-from keyratio.storage.manifest import BLOCK_BYTES, RUN_PREFIX, Manifest, Run, block_key
+from keyratio.storage.manifest import BLOCK_BYTES, RUN_PREFIX, Manifest, Run, block_key, note_key, note_sum, seal
 from keyratio.storage.snapshot import Snapshot
 from keyratio.threads import in_order
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Blocks = list[tuple[int, bytes]]
+Notes = Mapping[str, Mapping[str, Any]]  # by kind and name. None deletes a note
 
 
 def new_run_id() -> int:
@@ -31,10 +32,10 @@ def size_of(encoded: Blocks) -> int:
 class Stage:
     """Gathers puts and deletions into transactions of bounded size."""
 
-    def __init__(self, connection: Connection, budget: Budget) -> None:
+    def __init__(self, connection: Connection, budget: Budget, block_bytes: Mapping[str, int] = BLOCK_BYTES) -> None:
         self.connection = connection
         self.budget = budget
-        self.block_bytes = BLOCK_BYTES
+        self.block_bytes = block_bytes
         self.pending_bytes = 0
         self.begun: set[int] = set()  # the ids of runs
         self._puts: list[tuple[bytes, bytes]] = []
@@ -51,6 +52,27 @@ class Stage:
 
     def remove(self, key: bytes) -> None:
         self._removals.append(key)
+
+    def put_notes(self, manifest: Manifest, notes: Notes) -> None:
+        """They show at the next flush, so in a store that has readers, that must publish `manifest`."""
+
+        def stage_notes(last: Snapshot) -> None:
+            for kind, changes in notes.items():
+                for name, value in changes.items():
+                    key, record = note_key(kind, name), b"" if value is None else seal([name, value])
+                    manifest.note_sums[kind] ^= note_sum(last.record(key)) ^ note_sum(record)
+                    self.put([(key, record)]) if record else self.remove(key)
+
+        if any(notes.values()):
+            self.connection.read(stage_notes, manifest)
+
+    def new_run(self, kind: str, parts: Iterable[tuple[int, int, Rows]]) -> list[Run]:
+        """Of rows given as (low, high, rows), in order. There is none if they are empty."""
+        writer = RunWriter(self, kind)
+        for low, high, rows in parts:
+            writer.extend(writer.encode(rows, low, high))
+            self.flush_if_full()
+        return writer.runs()
 
     def flush(self, publish: Manifest | None = None, then: Callable[[], object] = int) -> None:
         if publish is not None:

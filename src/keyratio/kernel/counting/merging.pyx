@@ -67,21 +67,37 @@ def per_key(source, into, bint greatest):
     return count
 
 
-def interleave(key_totals, source, into):
-    """Put each total in front of its key's labelled rows, under label 0. `into` shares their text."""
-    cdef Columns totals = columns_of(key_totals), rows = columns_of(source), out = columns_of(into)
-    cdef Py_ssize_t i = 0, j = 0, at
-    cdef bint is_total, has_rows
+def totalled(remainders, source):
+    """Put each key's total in front of its labelled rows, under label 0, unless it is 0."""
+    cdef Columns rest = columns_of(remainders), rows = columns_of(source)
+    cdef Py_ssize_t most = rest.count + 2 * rows.count, i = 0, j = 0, at = 0, first
+    cdef Gathered out = Gathered(most, 0, True)
+    cdef u64* keys = <u64*>out.keys.data
+    cdef i64* counts = <i64*>out.counts.data
+    cdef u16* labels = <u16*>out.labels.data
+    cdef i64* offsets = <i64*>out.offsets.data
+    cdef u64 key
+    cdef i64 total, text = 0
     with nogil:
-        for at in range(out.count):
-            is_total = j == rows.count or (i < totals.count and totals.keys[i] <= rows.keys[j])
-            if is_total:
-                has_rows = j < rows.count and rows.keys[j] == totals.keys[i]
-                out.keys[at], out.counts[at], out.labels[at] = totals.keys[i], totals.counts[i], 0
-                out.offsets[at + 1], i = rows.offsets[j + has_rows], i + 1
+        while i < rest.count or j < rows.count:
+            if j == rows.count or (i < rest.count and rest.keys[i] <= rows.keys[j]):
+                key, total, i = rest.keys[i], rest.counts[i], i + 1
             else:
-                out.keys[at], out.counts[at], out.labels[at] = rows.keys[j], rows.counts[j], rows.labels[j]
-                out.offsets[at + 1], j = rows.offsets[j + 1], j + 1
+                key, total = rows.keys[j], 0
+            first = j
+            while j < rows.count and rows.keys[j] == key:
+                total, j = total + rows.counts[j], j + 1
+            if total:
+                keys[at], counts[at], labels[at], offsets[at], at = key, total, 0, text, at + 1
+                text = rows.offsets[first + 1] if j > first else text
+            for first in range(first, j):
+                keys[at], counts[at], labels[at], offsets[at] = key, rows.counts[first], rows.labels[first], text
+                text, at = rows.offsets[first + 1], at + 1
+    out.keys.size = out.counts.size = out.offsets.size = 8 * at
+    out.labels.size = 2 * at
+    result = out.rows()
+    offsets[at], result.text = text, source.text
+    return result
 
 
 def exceeding(source, i64 floor):

@@ -173,11 +173,7 @@ def merge(parts: Sequence[Rows], *, labelled: bool = True) -> Rows:
 
 def totalled(remainders: Rows, labelled: Rows) -> Rows:
     """Rows as the table has them, with each key's total in front: its remainder, and its counts under labels."""
-    totals = merge([remainders, labelled.per_key()], labelled=False)
-    out = Rows.allocate(len(totals) + len(labelled))
-    merging.interleave(totals, labelled, out)
-    out.text = labelled.text
-    return out
+    return merging.totalled(remainders, labelled)
 
 
 def table_of(remainders: Rows, labelled: Rows, floor: int) -> Rows:
