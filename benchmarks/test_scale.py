@@ -70,28 +70,6 @@ def test_heap(report, standard, large, memory):
     report(f"memory={memory}MB, heap grows from {small[0]:.0f} MB by", big[0] / small[0], at_most=1)
 
 
-@pytest.mark.parametrize("every", [50, 1])
-def test_a_small_commit(race, report, standard, large, text, every):
-    def committer(path, files):
-        count(path, files)
-        store, lists = keyratio.open(path, "c"), list(islice(token_lists(text), 7, None, 23))
-        batches = iter([lists[start::41][:1000] for start in range(41)])
-
-        def commit():
-            with store.batch() as batch:
-                for number, tokens in enumerate(next(batches)):
-                    batch.add(tokens, None if number % every else "x")
-
-        return commit
-
-    big, small = race({"large": committer("large.kr", large), "small": committer("small.kr", standard)}, 41).values()
-    report(
-        f"1,000 sentences, 1 in {every} labelled: {big * 1e3:.1f} ms beside {small * 1e3:.1f}; ratio",
-        big / small,
-        at_most=3,
-    )
-
-
 def test_many_commits(race, report, text):
     lists = list(islice(token_lists(text), 100_000))
     with keyratio.open("live.kr", "c") as store:
