@@ -86,11 +86,9 @@ class Asking:
             return None
         if not n_nu:  # as for an order that the store does not count
             return None
-        return (
-            (sides, f_nu, n_nu, f_other - f_nu, n_other - n_nu)
-            if sides.minus_own
-            else (sides, f_nu, n_nu, f_other, n_other)
-        )
+        if sides.minus_own:
+            return sides, f_nu, n_nu, f_other - f_nu, n_other - n_nu
+        return sides, f_nu, n_nu, f_other, n_other
 
     def ratio(
         self,

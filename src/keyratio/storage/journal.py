@@ -130,12 +130,14 @@ class Journal:
     def _read_all(self, *, unmarked_too: bool) -> bytes:
         """Return the frame at which it stops."""
         with self._lock:
-            while self._read_next(data := os.pread(self._file.fileno(), _READ_BYTES, self.nbytes), unmarked_too):
-                pass
-        return data[: _FRAME.size]
+            while True:
+                number = len(self)  # a signal handler that reads too may take this record first
+                data = os.pread(self._file.fileno(), _READ_BYTES, self._ends[number])
+                if not self._take(number, data, unmarked_too):
+                    return data[: _FRAME.size]
 
-    def _read_next(self, data: bytes, unmarked_too: bool) -> bool:
-        number, start, descriptor = len(self), self.nbytes, self._file.fileno()
+    def _take(self, number: int, data: bytes, unmarked_too: bool) -> bool:
+        start, descriptor = self._ends[number], self._file.fileno()
         is_marked = data.startswith(self._mark)
         if not (is_marked or unmarked_too):
             return False
