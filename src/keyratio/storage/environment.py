@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import operator
 import os
 import struct
@@ -68,6 +69,7 @@ class Environment:
         self._data = data
         self._writer_lock = self._last_written = -1
         self._lmdb: lmdb.Environment | None = None
+        self._headers: tuple[struct.Struct, mmap.mmap] | None = None  # LMDB's first two pages, and how to read them
         self._writable = self._unlisted = False
         self._is_live = os.path.isdir(place)
         status = os.fstat(data)
@@ -112,6 +114,9 @@ class Environment:
                 raise Replaced("it was replaced while it was being opened; open it again")
             if not any(self.read(self._check_pages) for _ in range(100)):
                 raise DamagedError("its header pages disagree with its lock table")
+            page, place = self._opened.stat()["psize"], _HEADER_PAGE.size - 8
+            transactions = struct.Struct(f"<{place}xQ{page - 8}xQ")
+            self._headers = transactions, mmap.mmap(self._data, transactions.size, prot=mmap.PROT_READ)
         except BaseException:
             self._close_lmdb()
             raise
@@ -139,7 +144,7 @@ class Environment:
         return True
 
     def _close_lmdb(self) -> None:
-        opened, self._lmdb = self._lmdb, None
+        opened, self._lmdb, self._headers = self._lmdb, None, None
         if opened is not None:
             opened.close()
 
@@ -159,12 +164,12 @@ class Environment:
                     raise
 
     def version(self) -> int:
-        """The number of the last transaction, or -1 if it takes a real read to know."""
-        with self.gate.seat():
-            try:
-                return self._lmdb.begin().id() if self._lmdb else -1
-            except lmdb.Error:
-                return -1
+        """The number of the last transaction, or -1 if it takes a real read to know.
+
+        Every look-up asks, and beginning a transaction would take a third of its time.
+        """
+        headers = self._headers
+        return max(headers[0].unpack_from(headers[1])) if headers else -1
 
     def read(self, action: Callable[[Any], Result]) -> Result:
         """Run `action` in a read transaction. Ctrl-C at any moment leaves nothing held."""
@@ -303,6 +308,7 @@ class Environment:
     def abandon(self) -> None:
         """In a forked child. Closing LMDB would change the parent's snapshots; dropping the reference does not."""
         self.forked, self._lmdb, self.writer, self.gate = True, None, None, Gate()
+        self._headers = None
         with suppress(OSError):
             self._path = self.path
         if self._is_live:  # a frozen store stays open, since another may take its name before the child reads it
