@@ -272,8 +272,8 @@ def test_real_logrotate_beside_a_writer(mode, named):
             with keyratio.open("s.kr", "c", memory="256KB") as store:
                 try:
                     store.add_files(named, "x", interval=0)
-                except keyratio.InputError as error:
-                    assert "No such file" in str(error)  # noqa: PT017
+                except keyratio.InputError as error:  # the rotation fell between listing the files and reading them
+                    assert "No such file" in str(error) or "or rotated" in str(error)  # noqa: PT017
 
     context = multiprocessing.get_context("fork")
     with keyratio.open("s.kr", "c") as store:
