@@ -18,9 +18,11 @@ import zstandard
 from reference import Log, Model, contents, generated_lines, write
 
 import keyratio
+from keyratio.ingest.file_pass import FilePass
 from keyratio.reading import source
 from keyratio.store import connection_of
 from keyratio.system import scratch
+from keyratio.tracking.siblings import add_siblings
 
 both_sizes = pytest.mark.parametrize("size", [2, 300], ids=["under 1 KB", "over 1 KB"])
 COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstandard.compress}
@@ -182,6 +184,67 @@ def test_a_folder_of_links_to_logs(store, log, size, mode):
         log.append("logs/app.log", 1)
         rotate(mode, turn)
         log.append("logs/app.log", size)
+
+
+@pytest.mark.parametrize("lines", [3, 200])
+def test_a_log_that_is_copied_and_emptied_just_after_it_is_listed(store, log, monkeypatch, lines):
+    def rotate_first(sources, catalog):
+        shutil.copy(log.append("logs/app.log", 5), "logs/app.log.1")
+        os.truncate("logs/app.log", 0)
+        add_siblings(sources, catalog)
+
+    for _ in range(2):
+        shutil.copy("logs/app.log", "logs/app.log.1") if os.path.exists("logs/app.log") else None
+        store.add_files(log.append(write("logs/app.log", ""), lines), "x")
+    os.rename("logs/app.log.1", "logs/app.log.2")
+    with monkeypatch.context() as patch:
+        patch.setattr("keyratio.tracking.plan.add_siblings", rotate_first)
+        store.add_files("logs/app.log", "x")
+    store.add_files("logs/app.log", "x")
+    log.assert_counted(store)
+
+
+def test_a_rotation_that_is_filled_just_after_it_is_planned(store, log, monkeypatch):
+    def copy_first(file_pass, *arguments):
+        shutil.copy("logs/app.log", "logs/app.log.1")
+        os.truncate("logs/app.log", 0)
+        run(file_pass, *arguments)
+
+    store.add_files(os.path.dirname(log.append("logs/app.log", 80)), "x")
+    write("logs/app.log.1", "")
+    with monkeypatch.context() as patch:
+        run = FilePass.run
+        patch.setattr(FilePass, "run", copy_first)
+        store.add_files("logs", "x")
+    store.add_files("logs", "x")
+    log.assert_counted(store)
+
+
+def test_a_compressed_rotation_that_is_met_before_it_is_filled(store, log):
+    os.rename(log.append("logs/app.log", 160), "logs/app.log.1")
+    log.append("logs/app.log", 3)
+    write("logs/app.log.1.gz", "")
+    store.add_files("logs", "x")
+    with open("logs/app.log.1", "rb") as plain, open("logs/app.log.1.gz", "wb") as packed:
+        packed.write(gzip.compress(plain.read()))
+    os.remove("logs/app.log.1")
+    os.rename("logs/app.log.1.gz", "logs/app.log.2.gz")
+    store.add_files("logs", "x")
+    log.assert_counted(store)
+
+
+@pytest.mark.parametrize("lines", [3, 90_000])
+def test_a_file_whose_inode_another_takes_just_after_it_is_planned(store, monkeypatch, lines):
+    def replace_first(file_pass, *arguments):
+        time.sleep(0.02)
+        os.remove("a.txt")
+        write("a.txt", ["c d"] * lines)
+        run(file_pass, *arguments)
+
+    run = FilePass.run
+    monkeypatch.setattr(FilePass, "run", replace_first)
+    added = store.add_files(write("a.txt", ["a b"] * lines))
+    assert (added.ngrams, list(added.waiting)) == (0, ["a.txt"])
 
 
 def test_a_rotation_that_include_hides(store, log):

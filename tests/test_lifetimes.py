@@ -269,11 +269,9 @@ def test_real_logrotate_beside_a_writer(mode, named):
 
     def cron(stop):
         while not stop.is_set():
-            with keyratio.open("s.kr", "c", memory="256KB") as store:
-                try:
-                    store.add_files(named, "x", interval=0)
-                except keyratio.InputError as error:  # the rotation fell between listing the files and reading them
-                    assert "No such file" in str(error) or "or rotated" in str(error)  # noqa: PT017
+            # A run in the middle of a rotation may refuse a file. The last run must not.
+            with keyratio.open("s.kr", "c", memory="256KB") as store, suppress(keyratio.InputError):
+                store.add_files(named, "x", interval=0)
 
     context = multiprocessing.get_context("fork")
     with keyratio.open("s.kr", "c") as store:

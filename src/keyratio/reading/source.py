@@ -121,7 +121,8 @@ class Source(NamedTuple):
         except OSError as error:
             gone = isinstance(error, FileNotFoundError) and self.stat.inode
             raise Changed.file(self.path) if gone else unreadable(error) from None
-        if stream.inode and self.stat.inode not in (0, stream.inode):
+        is_known = stream.inode and self.stat.inode and not self.pipe  # a new file may have taken its inode
+        if is_known and (self.stat.inode != stream.inode or self._stat_now().identity != self.stat.identity):
             stream.close()
             raise Changed.file(self.path)
         return stream
@@ -170,11 +171,11 @@ def plain_starts(sources: Iterable[Source], most: int) -> list[tuple[bytes, byte
     """Each one's first bytes and their fingerprint, if they are its text as they stand. A stream costs much more."""
     requests = []
     for source in sources:
-        inode, birth, size, _, _ = _STAT.unpack(source.stat)
+        inode, birth, size, modified, _ = _STAT.unpack(source.stat)
         if size > 0 and birth != _URL_BIRTH and source.reading.encoding == "utf-8" and not source.reading.sheet:
-            requests.append((os.fsencode(source.path), inode, min(size, most)))
+            requests.append((os.fsencode(source.path), inode, modified, min(size, most)))
         else:
-            requests.append((b"", 0, 0))  # which no file answers to
+            requests.append((b"", 0, 0, 0))  # which no file answers to
     return [start if start and is_plain(start[0]) else None for start in read_starts(requests)]
 
 

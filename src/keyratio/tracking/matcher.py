@@ -163,6 +163,14 @@ class Matcher:
                     raise
         return False
 
+    def still_holds(self, source: Source, bookmark: Bookmark) -> bool:
+        """As the file is now, and not as it was listed."""
+        try:
+            now = Source.at(source.path, source.reading)
+            return now.stat == source.stat or Content(bookmark.read_from(now)).starts_with(bookmark)
+        except (InputError, OSError):
+            return False
+
     def holder(self, bookmark: Bookmark) -> Source | None:
         """The file that holds a bookmark's content, among this run's or not."""
         path = self.catalog.holder_of(bookmark)
@@ -226,5 +234,6 @@ def _best_first(bookmarks: list[Bookmark]) -> list[Bookmark]:
 def _is_settled(own: Bookmark, source: Source) -> bool:
     """Whether no name can make a better claim. The path of a rotated log is handed on, so it says little."""
     if own.role == Role.OWNER and own.stat.identity == source.stat.identity:
-        return own.has_counts or own.path != source.real
+        was_live = own.rotated or not names.is_rotated(own.basename)  # else it was met before it was filled
+        return own.has_counts or (own.path != source.real and was_live)
     return own.has_counts and not names.is_rotated(source.name)

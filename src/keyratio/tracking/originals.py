@@ -9,6 +9,7 @@ from keyratio.errors import Changed, InputError
 from keyratio.reading import names
 from keyratio.reading.source import Source
 from keyratio.reading.stream import Position
+from keyratio.remote import is_url
 from keyratio.settings import Settings
 from keyratio.tracking.bookmark import Bookmark, Role
 from keyratio.tracking.identity import SURE_BYTES, Original, Tie, are_disjoint, tie_between
@@ -158,6 +159,9 @@ class Originals:
         contains = (is_continued and size == bookmark.position.end) or bool(
             holder and self._starts_with(holder, extent)
         )
+        may_be_its_copy = is_continued and tie == Tie.ROTATED_NAME and not is_url(source.path)
+        if holder and may_be_its_copy and not self._matcher.still_holds(holder, bookmark):
+            raise Changed.file(source.path)  # the log was emptied while the two were compared
         is_untouched = False
         if holder:
             has_grown_before = is_continued and size > bookmark.position.end

@@ -10,9 +10,11 @@ from typing import Protocol
 
 from keyratio.errors import Changed, InputError
 from keyratio.kernel.text.fingerprint import fingerprint_of
+from keyratio.reading import names
 from keyratio.reading.source import Source
 from keyratio.reading.source_list import SourceList
 from keyratio.reading.stream import Position
+from keyratio.remote import is_url
 from keyratio.settings import Settings
 from keyratio.system.scratch import Spool, sorted_on_disk
 from keyratio.tracking.bookmark import Bookmark, Role, new_name
@@ -153,6 +155,10 @@ class Planner:
         if action == Action.REFUSE:
             self._listener.failed(source, refusal(facts, decision.reason, self._obstacle(facts)))
             return
+        if action == Action.SUSPECT and not own and self._log_being_copied(facts) and not decision.has_original:
+            # Nothing of that log is counted, so once it has been emptied this file is no copy.
+            self._listener.failed(source, Suspected(source.path, decision))
+            return
         if action == Action.WAIT:
             self._wait(facts)
             return
@@ -182,6 +188,9 @@ class Planner:
 
     def _start(self, facts: Facts) -> Bookmark:
         bookmark = self._new(facts.source)._replace(rotated=facts.source.is_sibling)
+        if not (facts.source.stat.size or self._policy.again) and _is_local_rotation(facts.source):
+            self._skip(facts.source, bookmark)  # by now its log may have been copied into it
+            return bookmark._replace(finished=True, rotated=False)
         self._tasks.append(ReadTask(facts.source, bookmark))
         return bookmark
 
@@ -336,3 +345,7 @@ class Planner:
             self._log.put(bookmark._replace(displaced=True, owed=False))
         else:
             self._log.delete(bookmark)
+
+
+def _is_local_rotation(source: Source) -> bool:
+    return names.is_rotated(source.name) and not is_url(source.path)

@@ -44,9 +44,19 @@ class Survey:
                 self.related.append(source)
         if self.catalog:
             self.matcher.match(self.related)
+        was_emptied = lru_cache(64)(self._was_emptied_since_listed)
         for source in self.related:
-            if not is_url(source.path) and not source.is_in_place():
-                self.matcher.unsettled_logs.add(log_of(source.real))
+            log = log_of(source.real)
+            if not is_url(source.path) and (not source.is_in_place() or (log != source.real and was_emptied(log))):
+                self.matcher.unsettled_logs.add(log)
+
+    def _was_emptied_since_listed(self, log: str) -> bool:
+        """Its stat would then vouch for lines that have gone to a rotation, which was listed later."""
+        listed = self._sources.at(log)
+        if listed is None:
+            return False
+        vouched = (one for one in self.catalog.at(log) if one.stat == listed.stat and not one.is_empty)
+        return not all(self.matcher.still_holds(listed, bookmark) for bookmark in vouched)
 
     def _unchanged(self, source: Source) -> Bookmark | None:
         """Its stat alone decides, so that a rerun reads none of the files that it skips."""
@@ -110,7 +120,8 @@ class Survey:
         if own.stat == source.stat or own.owed or own.earlier:
             return own.is_empty and own.role == Role.OWNER and own.options != source.reading.saved and not own.owed
         if own.role == Role.OWNER:  # an empty log that was renamed is no copy, whatever it holds by now
-            return own.is_empty and not (own.rotated or self.matcher.has_rotated(own))
+            is_same_file = own.stat.identity == source.stat.identity
+            return own.is_empty and not (is_same_file and (own.rotated or self.matcher.has_rotated(own)))
         return own.role == Role.COPY and own.family == own.name and not self._is_unchanged(source, own)
 
     def _is_unchanged(self, source: Source, own: Bookmark) -> bool:
